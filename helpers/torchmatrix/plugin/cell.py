@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import importlib.metadata
 import json
@@ -34,6 +35,7 @@ def main() -> int:
         packages=_versions(orders["packages"]),
         declared={name: _declared_torch(name) for name in _versions(list(orders["imports"])) if name != "torch"},
     )
+    gc.disable()  # imports make many objects, and next to no garbage
     for module in (module for modules in orders["imports"].values() for module in modules):
         append_event(events, "importing", module=module)
         try:
@@ -45,6 +47,8 @@ def main() -> int:
             places = "".join(f"\n  {frame.filename}:{frame.lineno} in {frame.name}" for frame in frames[-6:])
             append_event(events, "import-failed", reason=f"import {module}: {type(error).__name__}: {error}{places}")
             return 1
+    gc.freeze()
+    gc.enable()
     append_event(events, "imported")
     problem = _why_cuda_fails() if orders["gpu"] else ""
     return pytest.main([*orders["pytest"], *([f"--tm-unusable-gpus={problem}"] if problem else [])])

@@ -27,6 +27,17 @@ def die_with_parent() -> None:
         _libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
 
 
+def wake_without_preempting() -> None:
+    """Threads of this process and its children, when they wake, let the running thread finish its turn.
+
+    gloo's socket thread spins while another thread holds a connection's lock. If it has just taken that thread's core,
+    it spins for a whole time slice, which with few cores makes every collective take a millisecond or more.
+    """
+    with contextlib.suppress(AttributeError, OSError):  # Linux only, and a sandbox may refuse
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 def kill_descendants() -> None:
     """Kills and reaps one generation after another, as each is adopted."""
     while children := _children():

@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import dataclasses
 import faulthandler
+import gc
 import io
 import os
 import pickle
@@ -18,7 +19,7 @@ from typing import Any, Literal, NoReturn
 
 import pytest
 
-from torchmatrix.ranks import fixtures
+from torchmatrix.ranks import fixtures, processes
 from torchmatrix.ranks.ending import Ending, Kind
 from torchmatrix.ranks.job import Job, Launcher
 from torchmatrix.ranks.wire import Wire
@@ -89,6 +90,8 @@ class Rank:
         config._tmp_path_factory._basetemp = self.job.basetemp  # type: ignore[attr-defined]
         config.option.runxfail = True  # an xfail mark is about the whole test, so the pytest process applies it
         config.stash[WORLD] = World(self.rank, self.job.plan.size, self.job.gpus)
+        if not self.job.gpus:
+            processes.wake_without_preempting()
         atexit._clear()  # what was registered so far belongs to pytest
         dump = os.open(self.job.stack_file(self.rank), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         faulthandler.enable(dump)
@@ -152,6 +155,7 @@ def collect_and_run(job: Job, rank: int, wire: Wire, output: int) -> NoReturn:
     os.dup2(log, 2)
     os.chdir(job.pytest_dir)
     sys.path[:] = job.sys_path
+    gc.disable()  # until the test is collected: imports make many objects, and next to no garbage
     plugin = _FreshRank()
     plugin.assign(job, rank, wire, output)
     os._exit(pytest.main(list(job.pytest_args), plugins=[plugin]) or 1)
@@ -178,6 +182,8 @@ class _FreshRank(Rank):
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self.join(session.config)
+        gc.freeze()
+        gc.enable()
         # Not session.items: the choice is made, and -k or --lf must not make it again.
         for item in self._collected:
             if item.nodeid == self.job.nodeid:
