@@ -8,8 +8,12 @@ from collections.abc import Iterable, Sequence
 Row = tuple[str, ...]
 
 
-def covering_rows(axes: Sequence[Sequence[str]], apart: Iterable[Iterable[str]] = ()) -> list[Row]:
+def covering_rows(
+    axes: Sequence[Sequence[str]], apart: Iterable[Iterable[str]] = (), beyond: Iterable[Iterable[str]] = ()
+) -> list[Row]:
     """Rows with one option of each axis, in which any two options meet unless they are a pair in `apart`.
+
+    `beyond` holds rows that run anyway, each as its options other than defaults. Their pairs need no further row.
 
     An axis's first option is its default, which goes with everything. The search is greedy and draws no random
     numbers, so the rows, and the scenario ids made of them, are the same in every process and on every Python.
@@ -22,7 +26,8 @@ def covering_rows(axes: Sequence[Sequence[str]], apart: Iterable[Iterable[str]] 
         if len(pair) != 2 or not pair <= set(options) - {axis[0] for axis in axes}:
             raise ValueError(f"{sorted(pair)} is not a pair of options other than defaults")
     pairs = (pair for first, second in itertools.combinations(axes, 2) for pair in itertools.product(first, second))
-    missing = [frozenset(pair) for pair in pairs if frozenset(pair) not in forbidden]
+    settled = forbidden.union(*(_pairs_in(_with_defaults(set(row), axes)) for row in beyond))
+    missing = [frozenset(pair) for pair in pairs if frozenset(pair) not in settled]
     rows = []
     while missing:
         wanted = set(missing)
@@ -46,6 +51,10 @@ def _complete(
             gains = {option: len(met & wanted) for option, met in meetings.items() if met.isdisjoint(forbidden)}
             chosen.add(max(gains, key=gains.__getitem__))
     return tuple(option for axis in axes for option in axis if option in chosen)
+
+
+def _with_defaults(options: set[str], axes: Sequence[Sequence[str]]) -> Row:
+    return tuple(next((option for option in axis if option in options), axis[0]) for axis in axes)
 
 
 def _pairs_in(row: Row) -> set[frozenset[str]]:

@@ -28,6 +28,18 @@ def test_every_allowed_pair_meets_and_no_other(sizes, data):
     assert {pair for row in rows for pair in itertools.combinations(row, 2)} == set(pairs_across(axes)) - set(apart)
 
 
+@given(st.lists(st.integers(1, 4), min_size=2, max_size=6), st.data())
+def test_rows_that_run_anyway_are_completed(sizes, data):
+    axes = axes_of(*sizes)
+    given_rows = data.draw(st.lists(st.tuples(*map(st.sampled_from, axes)), max_size=4))
+    without_defaults = [[option for option in row if not option.endswith(".0")] for row in given_rows]
+
+    added = covering_rows(axes, beyond=without_defaults)
+
+    assert {pair for row in given_rows + added for pair in itertools.combinations(row, 2)} == set(pairs_across(axes))
+    assert covering_rows(axes, beyond=without_defaults + added) == []
+
+
 def test_rows_are_far_fewer_than_pairs():
     assert len(covering_rows(axes_of(*[3] * 10))) <= 20  # for 405 pairs, and 59,049 combinations
 

@@ -1,4 +1,4 @@
-"""What a training script adds to the ZeRO optimizer, alone and in the pairs that meet, against plain torch."""
+"""What a training script adds to the ZeRO optimizer, alone and in every pair, against plain torch."""
 
 import pytest
 import torch
@@ -10,6 +10,7 @@ from torchmatrix.kit.colossalai.reference import with_torch_ddp
 from torchmatrix.kit.colossalai.sides import with_zero
 from torchmatrix.kit.compare import assert_close, gradients_of
 from torchmatrix.kit.models import loss_of
+from torchmatrix.kit.pairwise import covering_rows
 
 pytestmark = [
     RunIf(colossalai=True),
@@ -36,6 +37,18 @@ CASES = [
     *("accumulation+clipping", "accumulation+groups", "accumulation+fp16", "no_sync+clipping", "no_sync+unused"),
     *("no_sync+fp16", "clipping+groups", "clipping+unused", "clipping+fp16", "clipping+bf16"),
     *("scheduler+groups", "groups+frozen", "groups+unused", "unused+fp16"),
+]
+AXES = [
+    ("one batch", "accumulation", "no_sync"),
+    ("unclipped", "clipping"),
+    ("constant rate", "scheduler"),
+    ("one group", "groups"),
+    ("all trained", "frozen", "unused"),
+    ("fp32", "fp16", "bf16"),
+]
+CASES += [
+    "+".join(name for name in row if name in OPTIONS)
+    for row in covering_rows(AXES, beyond=[names.split("+") for names in CASES])
 ]
 
 

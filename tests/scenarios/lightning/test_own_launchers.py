@@ -1,6 +1,9 @@
 """Each way to start ranks. A launch is slow, so each checks ranks, seed, data, training and what comes back."""
 
 import functools
+import os
+import runpy
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,7 +11,8 @@ import torch
 
 from torchmatrix import RunIf
 from torchmatrix.kit.compare import assert_close, weights_of
-from torchmatrix.kit.lightning.adapter import pl, placement, run_in_fabric
+from torchmatrix.kit.lightning import fabric_script
+from torchmatrix.kit.lightning.adapter import fabric_package, pl, placement, run_in_fabric
 from torchmatrix.kit.lightning.launched import EXPECTED_WEIGHTS, RECIPE, CheckEachRank, train_and_check
 from torchmatrix.kit.lightning.recipes import PLATEAU_SCORES, History, make_net
 from torchmatrix.kit.lightning.trainer_run import Learner, fit
@@ -41,6 +45,39 @@ def test_fabric(world, strategy):
 def test_torchrun(world):
     check_trainer(world, "ddp")
     check_fabric(world, "ddp")
+
+
+@own
+@RunIf(lightning=">=1.9")
+def test_fabric_run(world, monkeypatch):
+    """The script asks for nothing. Its ranks, its strategy and its precision come from the command line."""
+    accelerator = placement(world)["accelerator"]
+    options = [f"--accelerator={accelerator}", "--devices=2", "--strategy=ddp", "--precision=64"]
+    script = [fabric_script.__file__, str(world.gpus)]
+    monkeypatch.setattr(sys, "argv", ["fabric", *options, f"--main-port={os.environ['MASTER_PORT']}", *script])
+
+    with pytest.raises(SystemExit, match=r"^0$"):
+        runpy.run_module(f"{fabric_package.__name__}.cli", run_name="__main__")
+
+    assert Path(EXPECTED_WEIGHTS).exists(), "the script did not reach its end"
+
+
+def slurm_variables(world):
+    tasks = {"NTASKS": world.size, "NTASKS_PER_NODE": world.size, "PROCID": world.rank, "LOCALID": world.rank}
+    job = {"JOB_NAME": "train", "JOB_ID": 1, "NODEID": 0, "NODELIST": "127.0.0.1"}
+    return {f"SLURM_{name}": str(value) for name, value in {**tasks, **job}.items()}
+
+
+@pytest.mark.ranks(2, init=False)
+@pytest.mark.parametrize("library", ["trainer", "fabric"])
+def test_as_slurm_tasks(world, monkeypatch, library):
+    """There is no srun here: the ranks get its variables, and none of torchrun's."""
+    for name in ("RANK", "LOCAL_RANK", "GROUP_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):
+        monkeypatch.delenv(name)
+    for name, value in slurm_variables(world).items():
+        monkeypatch.setenv(name, value)
+
+    {"trainer": check_trainer, "fabric": check_fabric}[library](world, "ddp")
 
 
 def check_trainer(world, strategy):

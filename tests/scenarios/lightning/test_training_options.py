@@ -29,7 +29,9 @@ FP16 = [
     ("fp16", "adam", "clip-value", "frozen", "bucket-view", "resume"),
     ("fp16", "two-optimizers", "lr-by-epoch"),
 ]
-NOT_IN_FABRIC = ["one-device", "manual", "limited", "val-epoch-end", "lr-by-epoch", "lr-on-plateau"]
+NOT_IN_FABRIC = ["one-device", "manual", "limited"]
+# Fabric leaves the epochs to its user, so these need no recipe alone.
+BY_EPOCH = ["val-epoch-end", "lr-by-epoch", "lr-on-plateau"]
 
 TRAINER = [
     *each_alone(["fp16"]),
@@ -37,10 +39,13 @@ TRAINER = [
     *(Recipe.of(*options) for options in TROUBLED + ACCUMULATION + FP16),
 ]
 FABRIC = [
-    *each_alone(["fp16", *NOT_IN_FABRIC]),
-    *every_pair(["fp16", *NOT_IN_FABRIC], apart=IMPOSSIBLE),
+    *each_alone(["fp16", *NOT_IN_FABRIC, *BY_EPOCH]),
+    *every_pair(["fp16", *NOT_IN_FABRIC, *BY_EPOCH], apart=IMPOSSIBLE),
     *(Recipe.of(*options) for options in FP16),
 ]
+TRAINER += every_pair(apart=IMPOSSIBLE + TROUBLED, beyond=TRAINER)
+FABRIC += every_pair(["fp16", *NOT_IN_FABRIC], apart=IMPOSSIBLE, beyond=FABRIC)
+FABRIC += every_pair(NOT_IN_FABRIC, apart=IMPOSSIBLE, beyond=FABRIC)
 
 FEATURES = {"precision": ("bf16", "fp16", "fp64"), "checkpoints": ("resume",)}
 FAULTS = {"resume": "forgotten-optimizer-state", "bf16": "autocast-off", "fp16": "autocast-off"}

@@ -88,6 +88,14 @@ def test_reduce_scatter(world, rows, form):
     assert_holds(form, received, expected)
 
 
+def test_reduce_scatter_average(world, rows):
+    expected = rows.mean(0).chunk(world.size)[world.rank]
+    received = torch.zeros_like(expected)
+    with unless_gloo_lacks(world, "reduce_scatter_tensor with ReduceOp.AVG"):
+        dist.reduce_scatter_tensor(received, rows[world.rank].clone(), op=dist.ReduceOp.AVG)
+    assert_holds("AVG", received, expected)
+
+
 def test_all_to_all(world, rows):
     received = torch.zeros_like(rows[0])
     with unless_gloo_lacks(world, "all_to_all_single"):

@@ -33,12 +33,26 @@ def require(feature: str, since: str) -> None:
 
 
 def launch(world: World, seed: int) -> None:
-    address = {"host": os.environ["MASTER_ADDR"], "port": int(os.environ["MASTER_PORT"])}
-    colossalai.launch(rank=world.rank, world_size=world.size, **address, **_launch_options(world, seed))
+    colossalai.launch(rank=world.rank, world_size=world.size, **_address(), **_launch_options(world, seed))
 
 
 def launch_from_torch(world: World, seed: int) -> None:
     colossalai.launch_from_torch(**_launch_options(world, seed))
+
+
+def launch_as_task(function: str, world: World, seed: int) -> None:
+    """As a task of SLURM or Open MPI: the rank gets the variables of that launcher, in place of torchrun's."""
+    names = {
+        "launch_from_slurm": ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NPROCS"),
+        "launch_from_openmpi": ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_SIZE"),
+    }
+    for name, torchruns in zip(names[function], ("RANK", "LOCAL_RANK", "WORLD_SIZE")):
+        os.environ[name] = os.environ.pop(torchruns)
+    getattr(colossalai, function)(**_address(), **_launch_options(world, seed))
+
+
+def _address() -> dict[str, Any]:
+    return {"host": os.environ["MASTER_ADDR"], "port": int(os.environ["MASTER_PORT"])}
 
 
 def _launch_options(world: World, seed: int) -> dict[str, Any]:

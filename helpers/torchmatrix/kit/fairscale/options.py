@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import enum
+import functools
+import operator
 from typing import Any
 
 import pytest
 
 from torchmatrix.kit.compare import ROUNDING
+from torchmatrix.kit.pairwise import covering_rows
 
 # Weights that differ in their last fp32 bit can round to neighbouring half values, 2**-8 apart in bf16. One such
 # weight or activation moves a loss by less than this, and a step with a wrong gradient moves it by far more.
@@ -49,7 +52,17 @@ def case(options: Option, *faults: str) -> Any:
     return pytest.param(options, id=options.label, marks=[pytest.mark.catches(*faults)] if faults else [])
 
 
-COMMON_CASES = (
+# These options and pairs go wrong in some wrapper, and would hide the other pairs of a long case.
+_ALONE = Option.DEFAULT_ZERO_GRAD | Option.ACCUMULATION | Option.THAWED
+_TROUBLED = (
+    Option.CLIPPING | Option.UNUSED,
+    Option.MIXED_PRECISION | Option.RECOMPUTED,
+    Option.FROZEN | Option.RECOMPUTED,
+    Option.GROUPS | Option.RESUMED,
+    Option.ADAM | Option.UNUSED,
+)
+_IMPOSSIBLE = Option.UNUSED | Option.RECOMPUTED  # torch's DDP cannot find unused parameters through a recomputation
+_CHOSEN = (
     case(Option.PLAIN),
     case(Option.DEFAULT_ZERO_GRAD),
     case(Option.NO_SYNC),
@@ -61,9 +74,21 @@ COMMON_CASES = (
     case(Option.MIXED_PRECISION),
     case(Option.ADAM | Option.SCHEDULER | Option.RESUMED, "lost-optimizer-state"),
     # Between them, the rest bring together the options that touch the same state.
-    case(Option.CLIPPING | Option.UNUSED),
     case(Option.NO_SYNC | Option.CLIPPING | Option.SCHEDULER | Option.GROUPS | Option.FROZEN | Option.VALIDATION),
     case(Option.NO_SYNC | Option.UNUSED | Option.VALIDATION),
     case(Option.NO_SYNC | Option.BUFFERS | Option.VALIDATION | Option.RECOMPUTED),
     case(Option.NO_SYNC | Option.CLIPPING | Option.BUFFERS | Option.RESUMED),
+    *map(case, _TROUBLED),
 )
+
+
+def _other_pairs() -> list[Any]:
+    """Long cases, in which any two options meet that no chosen case holds."""
+    options = {each.label: each for each in Option if each and each not in _ALONE}
+    axes = [(f"no {label}", label) for label in options]
+    apart = [pair.label.split("+") for pair in (*_TROUBLED, _IMPOSSIBLE)]
+    rows = covering_rows(axes, apart, beyond=[chosen.id.split("+") for chosen in _CHOSEN])
+    return [case(functools.reduce(operator.or_, (options.get(label, Option.PLAIN) for label in row))) for row in rows]
+
+
+COMMON_CASES = (*_CHOSEN, *_other_pairs())

@@ -88,6 +88,10 @@ def run_in_fabric(function: Callable[..., Any], *arguments: Any, **options: Any)
     return Fabric(**options).run(function, *arguments)
 
 
+def tuner_of(trainer: Any) -> Any:
+    return importlib.import_module(f"{pl.__name__}.tuner.tuning").Tuner(trainer) if _SECOND else trainer.tuner
+
+
 def save_with_fabric(fabric: Any, path: str, state: dict[str, Any]) -> None:
     if _SECOND:
         fabric.save(path, state)

@@ -35,18 +35,18 @@ class CheckEachRank(pl.Callback):
         _check(dataclasses.replace(self._world, rank=trainer.global_rank), pl_module.history)
 
 
-def train_and_check(world: World, fabric: Any, net: Net) -> int:
+def train_and_check(world: World, fabric: Any, net: Net, recipe: Recipe = RECIPE) -> int:
     plant_as_in_parent()
-    _check(dataclasses.replace(world, rank=fabric.global_rank), FabricRun(fabric, RECIPE, net).fit())
+    _check(dataclasses.replace(world, rank=fabric.global_rank), FabricRun(fabric, recipe, net).fit(), recipe)
     return int(fabric.world_size)
 
 
-def _check(world: World, actual: History) -> None:
+def _check(world: World, actual: History, recipe: Recipe = RECIPE) -> None:
     ranks, processes = zip(*from_every_rank([world.rank, os.getpid()]))
     assert list(ranks) == list(range(world.size)), f"the ranks call themselves {ranks}"
     assert len(set(processes)) == world.size, "two ranks are one process"
-    expected = train_with_torch(world, RECIPE)
-    assert_same_history(world, RECIPE, actual, expected)
+    expected = train_with_torch(world, recipe)
+    assert_same_history(world, recipe, actual, expected)
     if world.rank == 0:
         torch.save(expected.weights, EXPECTED_WEIGHTS)
     torch.distributed.barrier()

@@ -109,8 +109,10 @@ def each_alone(without: Iterable[str] = ()) -> list[Recipe]:
     return [Recipe(), *(Recipe.of(option) for axis in _axes(without) for option in axis[1:])]
 
 
-def every_pair(without: Iterable[str] = (), apart: Iterable[Iterable[str]] = ()) -> list[Recipe]:
-    return [Recipe.of(*row) for row in covering_rows(_axes(without), apart)]
+def every_pair(
+    without: Iterable[str] = (), apart: Iterable[Iterable[str]] = (), beyond: Iterable[Recipe] = ()
+) -> list[Recipe]:
+    return [Recipe.of(*row) for row in covering_rows(_axes(without), apart, (recipe.options for recipe in beyond))]
 
 
 def _axes(without: Iterable[str]) -> list[list[str]]:

@@ -71,7 +71,7 @@ def launch_ignores_its_seed(patch: pytest.MonkeyPatch) -> None:
         original(**options)
         torch.seed()
 
-    for name in ("launch", "launch_from_torch"):
+    for name in ("launch", "launch_from_torch", "launch_from_slurm", "launch_from_openmpi"):
         wrap(patch, colossalai, name, launch)
 
 

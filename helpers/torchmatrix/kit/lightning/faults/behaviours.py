@@ -122,6 +122,14 @@ def collectives_stay_local(patch: pytest.MonkeyPatch) -> None:
 
 
 @fault
+def wrapper_hides_the_module(patch: pytest.MonkeyPatch) -> None:
+    """A mode or a state that is given to Fabric's wrapper never reaches the module."""
+    wrappers = fabric_package.wrappers
+    for name in ("train", "load_state_dict"):
+        patch.setattr(getattr(wrappers, "_FabricModule", None) or wrappers._LiteModule, name, _nothing)
+
+
+@fault
 def every_rank_is_rank_0(patch: pytest.MonkeyPatch) -> None:
     """The sampler that Lightning adds gives every rank the same share."""
     for package in (pl, fabric_package):
