@@ -32,6 +32,10 @@ IN_EVERY_CELL = ("numpy", "packaging", "psutil", "pytest", "pytest-xdist")
 LOCKED_PLATFORM = "x86_64-manylinux_2_28"
 
 
+def on_locked_platform() -> bool:
+    return sys.platform == "linux" and platform.machine() == "x86_64"
+
+
 @dataclass
 class Resolver:
     matrix: Matrix
@@ -50,11 +54,10 @@ class Resolver:
         """
         build = self.environments.torch_build
         published = self.published.read(cell.name)
-        on_locked_platform = sys.platform == "linux" and platform.machine() == "x86_64"
         if self.extra_pins or not self.matrix.pins_for(cell.versions):
             if published and published.inputs != self.inputs(cell):
                 raise BadInput(f"matrix.toml has changed since {cell} was locked. Run `torchmatrix lock`.")
-            if published and on_locked_platform and not (build or also or prefer):
+            if published and on_locked_platform() and not (build or also or prefer):
                 return published
         own = LockFolder(self.environments.cache.folder("locks"))
         name = f"{cell.name}_{digest_of(repr((self.inputs(cell), build, list(also), prefer and prefer.digest)))}"

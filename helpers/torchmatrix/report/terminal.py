@@ -25,7 +25,7 @@ class Terminal:
         self.console = Console(markup=False, highlight=False, emoji=False)
         if not self.console.is_terminal:
             self.console.width = 160
-        self._title = self._said = ""
+        self._title = ""
         self._said_at = 0.0
         self._spinner: Spinner | None = None
 

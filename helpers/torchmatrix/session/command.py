@@ -2,31 +2,22 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 import click
 
-from torchmatrix import paths
 from torchmatrix.errors import BadInput
+from torchmatrix.session.options import command_with_pytest_arguments, here_option, results_option, words_argument
 from torchmatrix.session.request import Request, parse_shard, split_arguments
 from torchmatrix.session.run import run_cells
 from torchmatrix.target import Target
 
 
-# Without -h: click would find it inside an argument that is meant for pytest, such as -kshard.
-@click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@command_with_pytest_arguments
 @click.argument("target")
-@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[SELECTORS] [SCENARIOS] [PYTEST ARGUMENTS]")
-@click.option(
-    "--results",
-    type=click.Path(path_type=Path),
-    default=paths.DEFAULT_RESULTS,
-    show_default=True,
-    metavar="DIR",
-    help="Where result files go.",
-)
-@click.option("--here", is_flag=True, help="Use the current environment, and install nothing.")
+@words_argument
+@results_option("Where result files go.")
+@here_option
 @click.option("--share-gpus", is_flag=True, help="Put each scenario's ranks on one GPU, over gloo.")
 @click.option("--resume", is_flag=True, help="Skip cells whose lock, suite and target have not changed.")
 @click.option("--shard", metavar="I/N", help="Run part I of N, split by expected time.")

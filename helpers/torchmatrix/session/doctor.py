@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import platform
 import sys
 import tempfile
 from collections.abc import Callable
@@ -18,7 +17,7 @@ from torchmatrix.matrix.environments import Environments
 from torchmatrix.matrix.installer import run_uv
 from torchmatrix.matrix.interpreters import find_interpreter
 from torchmatrix.matrix.known_issues import load_known_issues
-from torchmatrix.matrix.resolver import Resolver
+from torchmatrix.matrix.resolver import Resolver, on_locked_platform
 from torchmatrix.target import TARGETS, Target
 
 _ONE_TORCH = 7 * GB
@@ -50,8 +49,7 @@ def doctor() -> None:
 
 def _system() -> str:
     about = hardware.describe(())
-    locked = sys.platform == "linux" and platform.machine() == "x86_64"
-    note = "" if locked else "; the locks are for Linux x86_64, so cells are resolved on the spot"
+    note = "" if on_locked_platform() else "; the locks are for Linux x86_64, so cells are resolved on the spot"
     return f"{about['system']}, {about['cores']} cores{note}"
 
 

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import click
 
-from torchmatrix import paths
 from torchmatrix.errors import Exit
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix, load_matrix
@@ -19,6 +18,7 @@ from torchmatrix.report.terminal import Terminal
 from torchmatrix.results.files import write_result
 from torchmatrix.results.record import Outcome, Scenario, Status
 from torchmatrix.session.measuring import Measurer
+from torchmatrix.session.options import command_with_pytest_arguments, here_option, results_option, words_argument
 from torchmatrix.session.request import Request, split_arguments
 from torchmatrix.session.run import choose_cells, require_writable
 from torchmatrix.target import Target
@@ -64,18 +64,11 @@ class Tally:
         ]
 
 
-@click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
-@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[SELECTORS] [SCENARIOS] [PYTEST ARGUMENTS]")
+@command_with_pytest_arguments
+@words_argument
 @click.option("--target", default="cpu-8", show_default=True)
-@click.option("--here", is_flag=True, help="Use the current environment, and install nothing.")
-@click.option(
-    "--results",
-    type=click.Path(path_type=Path),
-    default=paths.DEFAULT_RESULTS,
-    show_default=True,
-    metavar="DIR",
-    help="Where the runs with no fault planted are written.",
-)
+@here_option
+@results_option("Where the runs with no fault planted are written.")
 @click.option("--resume", is_flag=True, help="Take the run with no fault from --results, where it is unchanged.")
 def faults(words: tuple[str, ...], target: str, here: bool, results: Path, resume: bool) -> None:
     """Plant faults in the libraries, and print which scenario catches which.

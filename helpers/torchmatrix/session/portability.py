@@ -22,6 +22,7 @@ from torchmatrix.results.files import write_result
 from torchmatrix.results.record import Outcome, Result
 from torchmatrix.session import suite
 from torchmatrix.session.measuring import Measurer
+from torchmatrix.session.options import results_option
 from torchmatrix.session.request import Request
 from torchmatrix.session.run import exit_status, require_writable
 from torchmatrix.target import Target
@@ -44,14 +45,7 @@ _STYLES = {"different": "red", "refused": "yellow"}
 @click.command()
 @click.argument("selectors", nargs=-1)
 @click.option("--target", default="cpu-1", show_default=True)
-@click.option(
-    "--results",
-    type=click.Path(path_type=Path),
-    default=paths.DEFAULT_RESULTS,
-    show_default=True,
-    metavar="DIR",
-    help="Result files go in DIR/portability.",
-)
+@results_option("Result files go in DIR/portability.")
 def portability(selectors: tuple[str, ...], target: str, results: Path) -> None:
     """Write a checkpoint in each selected cell, and resume from it in all the others.
 
