@@ -17,6 +17,7 @@ _URL = re.compile(rf"\b[a-z][a-z+]{{1,15}}://(?!{_PUBLIC_SITES})[^\s'\"`)>]+")
 _PATH = re.compile(r"(?<![\w./:<\]-])(?:\.\./)*(?:\.\.)?/(?:[^\s/'\"`:,;()\[\]]+/)+[^\s/'\"`:,;()\[\]]*")
 _ADDRESS = re.compile(r"\[(?!127\.)\d{1,3}(?:\.\d{1,3}){3}\]|\b(?!127\.)\d{1,3}(?:\.\d{1,3}){3}(?=:\d)")
 _ENVIRONMENT = re.compile(r"environ\(\{.*")
+_TERMINAL_STYLE = re.compile(r"\x1b\[[\d;]*m")  # torch puts bold type in some of its messages
 _ROOTS = re.compile(r".*/(?:site-packages|scenarios|lib/python[\d.]+|(?=torchmatrix/(?:kit|ranks|plugin)/))/?")
 # As names of users or hosts these identify nobody, and as words they are common in tracebacks.
 _ORDINARY = {"root", "user", "runner", "localhost", "test", "tests", "torch", "python", "rank", "main", "model"}
@@ -34,7 +35,8 @@ def scrub(value: T) -> T:
 
 def _walk(value: Any, names: re.Pattern[str]) -> Any:
     if type(value) is str:
-        text = _PATH.sub(_shorten, _URL.sub("<url>", _ENVIRONMENT.sub("environ(...)", value)))
+        text = _ENVIRONMENT.sub("environ(...)", _TERMINAL_STYLE.sub("", value))
+        text = _PATH.sub(_shorten, _URL.sub("<url>", text))
         return names.sub("<name>", _ADDRESS.sub("<address>", text))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         free_text = {"reason", "message", "detail", "measurements", "selection", "scenarios", "failures"}
