@@ -19,7 +19,7 @@ import pytest
 from packaging.requirements import InvalidRequirement, Requirement
 
 from torchmatrix.plugin.recording import append_event
-from torchmatrix.ranks.processes import die_with_parent
+from torchmatrix.ranks.processes import die_with_parent, skip_garbage_collection
 
 _TRY_CUDA = "import torch; (torch.ones(1, device='cuda') + 1).item()"
 
@@ -81,3 +81,5 @@ def _why_cuda_fails() -> str:
 
 if __name__ == "__main__":
     sys.exit(main())
+elif __name__ == "__mp_main__":  # a rank that a library has spawned, through multiprocessing
+    skip_garbage_collection()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import ctypes
+import gc
 import os
 import signal
 import sys
@@ -36,6 +38,12 @@ def wake_without_preempting() -> None:
     with contextlib.suppress(AttributeError, OSError):  # Linux only, and a sandbox may refuse
         if os.sched_getscheduler(0) == os.SCHED_OTHER:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def skip_garbage_collection() -> None:
+    """For an interpreter that lives for one test. Collecting, during torch's imports and at exit, doubles its time."""
+    gc.disable()
+    atexit.register(gc.freeze)
 
 
 def kill_descendants() -> None:

@@ -80,6 +80,7 @@ def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):
         ("/tmp/x/path/torchmatrix/kit/compare.py:9", "torchmatrix/kit/compare.py:9"),
         ("from https://me:pw@index.corp/simple/torch/ failed", "from <url> failed"),
         ("closed by peer [10.1.2.3]:4000 on trainbox", "closed by peer <address>:4000 on <name>"),
+        ("do \x1b[1monly this\x1b[0m.", "do only this."),
         ("see https://github.com/pytorch/pytorch/issues/1; a/b/c.py; 1/2; cudnn 8.9.2.26", None),
     ],
 )

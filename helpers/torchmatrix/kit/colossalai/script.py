@@ -7,15 +7,17 @@ import os
 import sys
 from pathlib import Path
 
-import torch
-import torch.distributed as dist
-
-from torchmatrix.kit.colossalai.adapter import launch_from_torch
 from torchmatrix.kit.planting import plant_as_in_parent
+from torchmatrix.ranks.processes import skip_garbage_collection
 from torchmatrix.ranks.world import World
 
 
 def main() -> None:
+    import torch
+    import torch.distributed as dist
+
+    from torchmatrix.kit.colossalai.adapter import launch_from_torch
+
     plant_as_in_parent()
     world = World(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), gpus=int(sys.argv[1]))
     launch_from_torch(world, seed=int(sys.argv[2]))
@@ -28,4 +30,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    skip_garbage_collection()
     main()

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 from torchmatrix.kit.compare import from_every_rank
-from torchmatrix.kit.lightning.adapter import pl
+from torchmatrix.kit.lightning.adapter import Fabric, pl
 from torchmatrix.kit.lightning.fabric_run import FabricRun
 from torchmatrix.kit.lightning.plain_run import train_with_torch
-from torchmatrix.kit.lightning.recipes import History, Net, Recipe, assert_same_history
+from torchmatrix.kit.lightning.recipes import History, Net, Recipe, assert_same_history, make_net
 from torchmatrix.kit.planting import plant_as_in_parent
 from torchmatrix.ranks.world import World
 
@@ -39,6 +39,14 @@ def train_and_check(world: World, fabric: Any, net: Net, recipe: Recipe = RECIPE
     plant_as_in_parent()
     _check(dataclasses.replace(world, rank=fabric.global_rank), FabricRun(fabric, recipe, net).fit(), recipe)
     return int(fabric.world_size)
+
+
+def train_as_the_command_line_says(gpus: int) -> None:
+    """Which must be two ranks, in double precision."""
+    plant_as_in_parent()
+    fabric, recipe = Fabric(), Recipe.of("accumulate", "lr-by-step", "fp64")
+    world = World(fabric.global_rank, 2, gpus)
+    train_and_check(world, fabric, make_net(world, recipe), recipe)
 
 
 def _check(world: World, actual: History, recipe: Recipe = RECIPE) -> None:
