@@ -43,7 +43,7 @@ def _regression(matrix: Matrix, table: Any) -> Regression:
     where = f"the regression {table.get('name', 'with no name')}" if isinstance(table, dict) else "[[regression]]"
     required = {**dict.fromkeys(("name", "title", "scenario", "error"), str), "bad": dict, "good": dict}
     checked(table, where, required, {"link": str})
-    if not re.fullmatch(r"\w[\w-]*/\w+\.py::.+", table["scenario"]):
+    if not re.fullmatch(r"(\w[\w-]*/)+\w+\.py::.+", table["scenario"]):
         raise ValueError(f"'scenario' in {where} must be one id, such as lightning/test_ddp_parity.py::test_weights.")
     try:
         error = re.compile(table["error"])

@@ -55,6 +55,12 @@ def test_a_mistake_is_named(tmp_path, old, new, message):
         load(tmp_path, ONE.replace(old, new))
 
 
+def test_a_scenario_may_lie_in_a_subfolder(tmp_path):
+    (regression,) = load(tmp_path, ONE.replace('"lightning/', '"lightning/fsdp/'))
+
+    assert regression.scenario.startswith("lightning/fsdp/")
+
+
 def test_the_shipped_regressions_name_real_scenarios_and_are_documented():
     regressions = load_regressions(load_matrix())
     manual = (paths.PACKAGE.parent.parent / "docs" / "regressions.md").read_text()
@@ -62,5 +68,5 @@ def test_the_shipped_regressions_name_real_scenarios_and_are_documented():
     assert len(regressions) >= 10
     for regression in regressions:
         module, _, test = regression.scenario.partition("::")
-        assert f"def {test.partition('[')[0]}(" in (paths.scenarios() / module).read_text()
+        assert f"def {test.partition('[')[0].rpartition('::')[2]}(" in (paths.scenarios() / module).read_text()
         assert f"`{regression.name}`" in manual
