@@ -11,7 +11,7 @@ from torchmatrix.report.squares import Square
 from torchmatrix.report.trends import DriftSeries, OverheadSeries
 from torchmatrix.results.drift import ROUNDING, Agreement
 
-LEFT, TOP, BOTTOM = 70, 12, 212
+LEFT, TOP, BOTTOM = 70, 18, 212
 _LEAST_WIDTH, _LEAST_STEP, _LEAST_GROUP = 900, 7, 74
 _FLOOR = -10  # the exponent at which a drift of nothing is drawn: far below what fp32 can hold beside 1
 
