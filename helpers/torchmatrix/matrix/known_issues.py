@@ -41,12 +41,16 @@ class KnownIssue:
     status: Status | None = None  # for a fault of the whole cell
     device: str = ""  # "cpu" or "gpu", where it shows on only one
     intended: bool = False  # a deliberate change of behaviour
+    may_hit: tuple[str, ...] = ()  # further ids, which may as well pass
 
     def affects(self, matrix: Matrix, versions: Mapping[str, str]) -> bool:
         return any(matrix.holds(condition, versions) for condition in self.when)
 
     def covers(self, scenario_id: str) -> bool:
-        return any(re.fullmatch(".*".join(map(re.escape, each.split("*"))), scenario_id) for each in self.scenarios)
+        return _fits(scenario_id, self.scenarios)
+
+    def explains(self, scenario: Scenario) -> bool:
+        return _fits(scenario.id, (*self.scenarios, *self.may_hit)) and bool(self.error.search(scenario.reason))
 
 
 def load_known_issues(matrix: Matrix, folder: Path | None = None) -> list[KnownIssue]:
@@ -72,24 +76,27 @@ def apply_known_issues(result: Result, issues: Sequence[KnownIssue], matrix: Mat
             issue.id for issue in expected if issue.status is result.status and issue.error.search(result.reason)
         )
         return dataclasses.replace(result, known_issue=next(fitting, ""))
-    scenarios = [_judge(scenario, [i for i in expected if i.covers(scenario.id)]) for scenario in result.scenarios]
+    scenarios = [_judge(scenario, expected) for scenario in result.scenarios]
     if result.status is Status.RAN:
         whole_cell = (issue for issue in expected if issue.status)
         scenarios += [_stale(Scenario(f"known_issues.toml::{issue.id}", Outcome.PASSED), issue) for issue in whole_cell]
     return dataclasses.replace(result, scenarios=tuple(scenarios))
 
 
-def _judge(scenario: Scenario, expected: Sequence[KnownIssue]) -> Scenario:
-    if not expected:
-        return scenario
-    if scenario.outcome is Outcome.PASSED:
-        return _stale(scenario, expected[0])
-    if not scenario.outcome.went_wrong:
-        return scenario
-    for issue in expected:
-        if issue.error.search(scenario.reason):
+def _fits(scenario_id: str, patterns: Sequence[str]) -> bool:
+    return any(re.fullmatch(".*".join(map(re.escape, each.split("*"))), scenario_id) for each in patterns)
+
+
+def _judge(scenario: Scenario, issues: Sequence[KnownIssue]) -> Scenario:
+    for issue in issues if scenario.outcome.went_wrong else ():
+        if issue.explains(scenario):
             return dataclasses.replace(scenario, outcome=Outcome.KNOWN_ISSUE, known_issue=issue.id)
-    reason = f"{scenario.reason}\nThis is not how the known issue {expected[0].id} goes wrong."
+    expected = next((issue for issue in issues if issue.covers(scenario.id)), None)
+    if expected and scenario.outcome is Outcome.PASSED:
+        return _stale(scenario, expected)
+    if not (expected and scenario.outcome.went_wrong):
+        return scenario
+    reason = f"{scenario.reason}\nThis is not how the known issue {expected.id} goes wrong."
     return dataclasses.replace(scenario, outcome=Outcome.FAILED, reason=reason)
 
 
@@ -101,7 +108,8 @@ def _stale(scenario: Scenario, issue: KnownIssue) -> Scenario:
 def _issue(table: Any, names: list[str]) -> KnownIssue:
     where = f"the issue {table.get('id', 'with no id')}" if isinstance(table, dict) else "[[issue]]"
     required = {**dict.fromkeys(("id", "title", "error", "cause", "workaround"), str), "when": object}
-    checked(table, where, required, {"scenarios": list, "status": str, "link": str, "device": str, "intended": bool})
+    optional = {"scenarios": list, "may-hit": list, "status": str, "link": str, "device": str, "intended": bool}
+    checked(table, where, required, optional)
     conditions = table["when"] if isinstance(table["when"], list) else [table["when"]]
     if not all(isinstance(condition, dict) for condition in conditions):
         raise ValueError(f"'when' in {where} must be a table of version ranges, or a list of them.")
@@ -131,4 +139,5 @@ def _issue(table: Any, names: list[str]) -> KnownIssue:
         status=Status(table["status"]) if table.get("status") else None,
         device=table.get("device", ""),
         intended=table.get("intended", False),
+        may_hit=texts(table.get("may-hit", []), where),
     )

@@ -25,6 +25,9 @@ def stand_in_for_cuda(patch: pytest.MonkeyPatch) -> None:
     skip_offloading(patch)
     if not FSDP_ACCEPTS_CPU:
         redirect_cuda_calls(patch)
+    elif has("torch", "<2.3"):  # which still asks CUDA for these as it gathers an optimizer's state
+        patch.setattr(torch.cuda, "memory_summary", lambda: "")
+        patch.setattr(torch.cuda, "synchronize", lambda: None)
     # Without these two, mixed precision would be off, with only a warning.
     if FP16_RUNS_ON_CPU:
         _give(patch, ShardedGradScaler, device="cpu")
