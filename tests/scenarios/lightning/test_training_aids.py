@@ -102,6 +102,7 @@ class Tunable(Probe):
         return numbers(1)
 
 
+@pytest.mark.catches("doubled-gradients")  # a dropped step falls inside the search, which is undone
 @pytest.mark.parametrize("search", ["learning-rate", "batch-size"])
 def test_a_search_leaves_the_training_as_it_was(world, search):
     module, trainer = Tunable(), make_trainer(world, max_epochs=2, limit_val_batches=0)
