@@ -9,12 +9,8 @@ from torchmatrix.kit.lightning.adapter import make_trainer, pl, tuner_of
 from torchmatrix.kit.lightning.probe import Probe, fit, line, loss_on, numbers, trained_on
 from torchmatrix.kit.reference import sgd
 
-pytestmark = [
-    RunIf(lightning=True),
-    pytest.mark.ranks(1),
-    pytest.mark.feature("trainer"),
-    pytest.mark.catches("dropped-optimizer-step"),
-]
+pytestmark = [RunIf(lightning=True), pytest.mark.ranks(1), pytest.mark.feature("trainer")]
+misses_no_step = pytest.mark.catches("dropped-optimizer-step")
 unbroken_and_resumed = pytest.mark.parametrize(
     "stop_after",
     [pytest.param(0, id="unbroken"), pytest.param(3, id="resumed", marks=pytest.mark.feature("checkpoints"))],
@@ -40,6 +36,7 @@ def train_an_epoch(world, model, optimizer):
 
 
 @unbroken_and_resumed
+@misses_no_step
 def test_stochastic_weight_averaging(world, stop_after):
     """It averages the weights with which epochs 1 to 4 begin. Its rate is the optimizer's, so nothing anneals."""
     model, starts = line().to(world.device), []
@@ -76,6 +73,7 @@ class ThawsInEpoch2(pl.callbacks.BaseFinetuning):
 
 
 @unbroken_and_resumed
+@misses_no_step
 def test_fine_tuning_thaws_a_layer(world, stop_after):
     model = Stacked().layer.to(world.device)
     optimizer = sgd(model[1].parameters())
@@ -119,6 +117,7 @@ def test_a_search_leaves_the_training_as_it_was(world, search):
     assert_close(weights_of(module.layer), expected, what="a plain loop with no search")
 
 
+@misses_no_step
 def test_overfitting_repeats_the_first_batches(world):
     probe = Probe()
 
@@ -128,6 +127,7 @@ def test_overfitting_repeats_the_first_batches(world):
     assert_close(weights_of(probe.layer), trained_on(world, [[0], [1], [0], [1]]), what="a plain loop")
 
 
+@misses_no_step
 def test_a_second_fit_goes_on_from_the_first(world):
     probe = Probe()
     trainer = fit(world, probe, numbers(3), max_epochs=1)
