@@ -60,3 +60,7 @@ def refresh_after_fork() -> None:
         torch.set_num_threads(max(1, int(threads)) if threads.isdigit() else 1)
         # Some releases cache the count from before the lease narrowed CUDA_VISIBLE_DEVICES.
         getattr(torch.cuda.device_count, "cache_clear", lambda: None)()
+        # torch refuses CUDA to any fork of a process that has counted GPUs, as importing torch 2.3's dynamo does.
+        # A rank with no GPU has nothing to be refused, and libraries would read the mark as their user's mistake.
+        if not os.environ.get("CUDA_VISIBLE_DEVICES"):
+            torch.cuda._is_in_bad_fork = lambda: False

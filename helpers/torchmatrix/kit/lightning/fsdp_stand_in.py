@@ -25,7 +25,7 @@ def stand_in_for_cuda(patch: pytest.MonkeyPatch) -> None:
     skip_offloading(patch)
     if not FSDP_ACCEPTS_CPU:
         redirect_cuda_calls(patch)
-    elif has("torch", "<2.3"):  # which still asks CUDA for these as it gathers an optimizer's state
+    elif has("torch", "<2.4"):  # these still ask CUDA as they gather an optimizer's state
         patch.setattr(torch.cuda, "memory_summary", lambda: "")
         patch.setattr(torch.cuda, "synchronize", lambda: None)
     # Without these two, mixed precision would be off, with only a warning.
