@@ -91,6 +91,16 @@ def test_pytests_own_process():
     assert (STATE, dist.is_initialized(), torch.cuda.is_initialized()) == ([], False, False)
 """
 
+COUNTED_GPUS = """
+import pytest, torch
+
+torch._C._cuda_getDeviceCount()
+
+@pytest.mark.ranks(1)
+def test_not_a_bad_fork():
+    assert not torch.cuda._is_in_bad_fork()
+"""
+
 
 @pytest.fixture(scope="module")
 def run(torch_python, tmp_path_factory):
@@ -122,6 +132,12 @@ def test_a_standalone_test_launches_lightnings_own_ranks(torch_python, tmp_path)
 
     assert run.outcomes == {"test_trainer": "passed", "test_fabric": "failed"}
     assert run.tests["test_fabric"]["reason"].startswith("rank 1: assert 1 == 0")
+
+
+def test_counting_gpus_on_import_leaves_a_cpu_rank_free_to_fork(torch_python, tmp_path):
+    run = InnerPytest(tmp_path, COUNTED_GPUS, torch_python).run()
+
+    assert run.outcomes == {"test_not_a_bad_fork": "passed"}, run.output
 
 
 def test_a_test_leaves_nothing_for_the_next(torch_python, tmp_path):
