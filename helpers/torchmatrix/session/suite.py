@@ -33,8 +33,12 @@ def scenarios_for(matrix: Matrix, cell: Cell, request: Request) -> list[str]:
 
 def worker_count(request: Request, gpus: Sequence[Gpu]) -> int:
     """Most scenarios have two ranks, so 8 GPUs make four workers. Wider ones wait for their lease."""
+    if {"-s", "--capture=no"} & set(request.pytest_args):  # xdist does not pass on its workers' output
+        return 1
     width = min(request.target.size, 2)
-    limits = [cpu_cores() // 2, psutil.virtual_memory().available // _MEMORY_FOR_A_WORKER, _MOST_WORKERS]
+    # Two ranks often wait for each other, or for one import, so one worker leaves a third of two cores idle.
+    cores = cpu_cores()
+    limits = [max(cores // 2, min(cores, 2)), psutil.virtual_memory().available // _MEMORY_FOR_A_WORKER, _MOST_WORKERS]
     if gpus:
         limits.append(len(gpus) // (1 if request.share_gpus else width))
     return max(1, min(limits))

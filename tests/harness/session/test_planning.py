@@ -48,7 +48,8 @@ def test_shards_of_the_matrix_take_about_as_long():
         ("gpu-2", 64, 8, False, 4),
         ("gpu-2", 64, 3, False, 1),
         ("gpu-2", 64, 2, True, 2),
-        ("cpu-8", 2, 0, False, 1),
+        ("cpu-8", 1, 0, False, 1),
+        ("cpu-8", 2, 0, False, 2),
         ("cpu-2", 12, 0, False, 6),
     ],
 )
@@ -57,3 +58,9 @@ def test_workers_follow_the_hardware(monkeypatch, target, cores, gpus, share, wo
     monkeypatch.setattr(suite.psutil, "virtual_memory", lambda: SimpleNamespace(available=10**12))
 
     assert suite.worker_count(Request(Target.parse(target), share_gpus=share), [None] * gpus) == workers
+
+
+def test_live_output_needs_one_worker(monkeypatch):
+    monkeypatch.setattr(suite, "cpu_cores", lambda: 64)
+
+    assert suite.worker_count(Request(Target.parse("cpu-2"), pytest_args=("-s",)), []) == 1
