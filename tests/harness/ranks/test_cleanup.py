@@ -57,7 +57,8 @@ def test_no_rank_or_grandchild_outlives_pytest(tmp_path, number, options):
     process = inner.start(*options)
     eventually(lambda: len(list(tmp_path.glob("started-*"))) == 2)
     family = psutil.Process(process.pid).children(recursive=True)
-    assert sum(member.name() == "sleep" for member in family) == 2
+    # The shell returns before its background job has become `sleep`.
+    eventually(lambda: sum(member.name() == "sleep" for member in family) == 2)
     folders = {file.path for member in family for file in member.open_files() if file.path.endswith("server.log")}
 
     # A terminal sends Ctrl-C to the whole group.
