@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -34,7 +35,12 @@ def archive_options(command: _Command) -> _Command:
 
 
 def key_of(stack: Mapping[str, str]) -> Key:
-    return frozenset((name, Version(version)) for name, version in stack.items())
+    return _key_of(tuple(stack.items()))
+
+
+@functools.cache  # a question about wide ranges asks for the same few hundred keys many thousand times
+def _key_of(pins: tuple[tuple[str, str], ...]) -> Key:
+    return frozenset((name, Version(version)) for name, version in pins)
 
 
 class Archive:
