@@ -43,7 +43,7 @@ def torchmatrix(session: nox.Session, *arguments: str) -> None:
 def declare(target: Target) -> None:
     def run(session: nox.Session) -> None:
         try:
-            target.require_gpus(share="--share-gpus" in session.posargs)
+            target.require_gpus("--share-gpus" in session.posargs, "--simulate-gpus" in session.posargs)
         except MissingHardware as error:
             session.error(str(error).rstrip("."))  # nox adds its own full stop
         torchmatrix(session, "run", str(target))

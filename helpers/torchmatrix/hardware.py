@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+SIMULATED = "Simulated GPU"
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -20,6 +22,7 @@ class Gpu:
     name: str
     driver: str
     capability: tuple[int, ...]  # empty where the driver is too old to tell
+    mig: bool = False  # a MIG slice, or a GPU that is split into them
 
     @property
     def has_bf16(self) -> bool:
@@ -31,6 +34,10 @@ class Gpu:
 class Inventory:
     gpus: tuple[Gpu, ...]
     note: str = ""  # why there are none, or fewer than the machine holds
+
+    def together(self, count: int) -> tuple[Gpu, ...]:
+        """Those from which one test can take `count`. NCCL does not run on MIG slices, so they serve only alone."""
+        return self.gpus if count <= 1 else tuple(gpu for gpu in self.gpus if not gpu.mig)
 
     def __str__(self) -> str:
         found = f"{len(self.gpus)} GPU{'' if len(self.gpus) == 1 else 's'}"
@@ -44,9 +51,10 @@ def find_gpus() -> Inventory:
     if program is None:
         return Inventory((), "nvidia-smi is not on PATH")
     try:
-        answer = _query(program, "index,uuid,name,driver_version,compute_cap")
-        if answer.returncode:  # drivers before 510 do not know compute_cap
-            answer = _query(program, "index,uuid,name,driver_version")
+        # Drivers before 510 do not know compute_cap, and those before 450 have no MIG.
+        for newer in (",mig.mode.current,compute_cap", ",mig.mode.current", ""):
+            if not (answer := _query(program, f"index,uuid,name,driver_version{newer}")).returncode:
+                break
     except (OSError, subprocess.TimeoutExpired) as error:
         return Inventory((), f"nvidia-smi did not answer: {error}")
     if answer.returncode:
@@ -56,7 +64,19 @@ def find_gpus() -> Inventory:
     setting = os.environ.get("CUDA_VISIBLE_DEVICES")
     visible = installed if setting is None else visible_gpus(installed, setting)
     hidden = len(installed) - len(visible)
-    return Inventory(tuple(visible), f"CUDA_VISIBLE_DEVICES hides {hidden}" if hidden > 0 else "")
+    notes = [f"CUDA_VISIBLE_DEVICES hides {hidden}"] if hidden > 0 else []
+    notes += ["NCCL does not run on MIG slices, so each serves one rank alone"] if any(g.mig for g in visible) else []
+    return Inventory(tuple(visible), "; ".join(notes))
+
+
+def simulated_gpus(count: int) -> Inventory:
+    """As the native part of the simulation describes them."""
+    return Inventory(tuple(Gpu(str(n), f"simulated-{n}", SIMULATED, "simulated", (8, 0)) for n in range(count)))
+
+
+def visibility_variables(gpus: Sequence[Gpu]) -> dict[str, str]:
+    """They show a process just these GPUs: by index, because older torch cannot count those given by UUID."""
+    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(gpu.index for gpu in gpus)}
 
 
 def visible_gpus(installed: Sequence[Gpu], setting: str) -> list[Gpu]:
@@ -65,7 +85,7 @@ def visible_gpus(installed: Sequence[Gpu], setting: str) -> list[Gpu]:
     for entry in map(str.strip, setting.split(",")):
         if entry.startswith("MIG-") and installed:
             host = installed[0]
-            matches = [Gpu(entry, entry, f"{host.name} MIG", host.driver, host.capability)]
+            matches = [Gpu(entry, entry, f"{host.name} MIG", host.driver, host.capability, mig=True)]
         else:
             matches = [g for g in installed if entry == g.index or (entry[:4] == "GPU-" and g.uuid.startswith(entry))]
         if len(matches) != 1:
@@ -106,7 +126,7 @@ def _query(program: str, fields: str) -> subprocess.CompletedProcess[str]:
 def _parse(table: str) -> list[Gpu]:
     rows = [[field.strip() for field in line.split(",")] for line in table.splitlines()]
     return [
-        Gpu(row[0], row[1], row[2], row[3], tuple(map(int, re.findall(r"\d+", "".join(row[4:5])))))
+        Gpu(row[0], row[1], row[2], row[3], tuple(map(int, re.findall(r"\d+", "".join(row[4:])))), "Enabled" in row[4:])
         for row in rows
         if len(row) >= 4 and row[0].isdigit()
     ]

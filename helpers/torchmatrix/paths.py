@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 from pathlib import Path
+
+from torchmatrix.errors import MachineFault
 
 PACKAGE = Path(__file__).resolve().parent
 IN_CHECKOUT = not (PACKAGE / "_shipped").is_dir()
@@ -16,6 +19,17 @@ DEFAULT_RESULTS = Path("runs")
 def requirements() -> Path:
     """The folder with matrix.toml and locks/."""
     return Path(os.environ.get("TORCHMATRIX_REQUIREMENTS") or _ROOT / "requirements").resolve()
+
+
+def cache() -> Path:
+    """The folder for environments, logs and whatever else can be made again."""
+    if chosen := os.environ.get("TORCHMATRIX_CACHE"):
+        return Path(chosen).resolve()
+    usual = "~/Library/Caches" if sys.platform == "darwin" else os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    folder = Path(os.path.expanduser(usual), "torchmatrix")
+    if str(folder).startswith("~"):
+        raise MachineFault("This user has no home folder to keep a cache in. Set TORCHMATRIX_CACHE to a folder.")
+    return folder.resolve()
 
 
 def scenarios() -> Path:

@@ -1,5 +1,6 @@
 """What every scenario runs under: a scratch folder, repeatable arithmetic and, when asked for, a planted fault."""
 
+import dataclasses
 import sys
 from pathlib import Path
 
@@ -64,4 +65,11 @@ def budget(request, world):
     from torchmatrix.kit.overhead import Budget
 
     given = request.config.option.time_tolerance
-    return lambda cpu, gpu: Budget(given, relative=True) if given is not None else gpu if world.gpus else cpu
+
+    def choose(cpu, gpu):
+        if given is not None:
+            return Budget(given, relative=True)
+        # No GPU budget has been calibrated on a GPU, so missing one would show nothing.
+        return dataclasses.replace(gpu, enforced=False) if world.gpus else cpu
+
+    return choose

@@ -15,6 +15,7 @@ CONFIDENCE = 0.99
 class Budget:
     limit: float
     relative: bool  # a fraction of the reference's time; otherwise seconds
+    enforced: bool = True  # otherwise the overhead is only recorded beside it
 
     def show(self, value: float) -> str:
         return f"{value:+.1%}" if self.relative else f"{value:+.3g} s"
@@ -50,7 +51,9 @@ def assert_within_budget(
     record("overhead_seconds_interval", [round(absolute[0], 6), round(absolute[2], 6)])
     record("reference_seconds", round(statistics.median(reference for _, reference in pairs), 6))
     record("budget" if budget.relative else "budget_seconds", budget.limit)
-    if low > budget.limit:
+    if not budget.enforced:
+        record("budget_enforced", False)
+    elif low > budget.limit:
         interval = f"{CONFIDENCE:.0%} interval {budget.show(low)} to {budget.show(high)}"
         raise AssertionError(
             f"the overhead is {budget.show(middle)} ({interval}), above the budget of {budget.show(budget.limit)}"

@@ -13,9 +13,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
 from filelock import FileLock, Timeout
 
+from torchmatrix import paths
 from torchmatrix.errors import BadInput, MachineFault
 from torchmatrix.results.files import write_atomically
 
@@ -44,9 +44,8 @@ class Cache:
 
     @classmethod
     def from_settings(cls, budget: str | None = None) -> Cache:
-        root = Path(os.environ.get("TORCHMATRIX_CACHE") or platformdirs.user_cache_dir("torchmatrix")).resolve()
         budget = budget or os.environ.get("TORCHMATRIX_DISK_BUDGET")
-        return cls(root, parse_size(budget) if budget else DEFAULT_BUDGET)
+        return cls(paths.cache(), parse_size(budget) if budget else DEFAULT_BUDGET)
 
     def folder(self, name: str) -> Path:
         path = self.root / name

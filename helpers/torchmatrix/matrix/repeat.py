@@ -13,6 +13,7 @@ from torchmatrix.results.record import Result
 _OPTIONS = {
     "here": "--here",
     "shared-gpus": "--share-gpus",
+    "simulated-gpus": "--simulate-gpus",
     "no-extra-pins": "--no-extra-pins",
     "own-pins": "--no-extra-pins",
 }

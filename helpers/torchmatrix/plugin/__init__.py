@@ -10,12 +10,13 @@ from torchmatrix.plugin.alone import TimingAlone
 from torchmatrix.plugin.launching import Launching
 from torchmatrix.plugin.machine import Machine
 from torchmatrix.plugin.recording import Recorder
+from torchmatrix.plugin.simulation import Simulation, simulate_gpus
 from torchmatrix.ranks import rank
 from torchmatrix.ranks.job import Launcher
 from torchmatrix.ranks.world import World
 
 _MARKS = (
-    "ranks(n, timeout=120, init=True, launcher='fork'): run the test in n new processes",
+    "ranks(n, timeout=120, init=True, launcher='fork', share_gpus=False): run the test in n new processes",
     "runif(**conditions): run the test only where the conditions hold; write it as torchmatrix.RunIf(...)",
     "timing: compares speed, so under xdist it runs alone; it never counts towards compatibility",
     "feature(*names): the features that a scenario gives evidence for, such as ddp or checkpoints",
@@ -29,12 +30,19 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--tm-device", choices=("auto", "cpu", "gpu"), default="auto", help="where ranks run; auto: GPUs, if enough")
     add("--tm-max-ranks", type=int, metavar="N", help="skip tests that need more ranks or GPUs than this")
     add("--tm-share-gpus", action="store_true", help="put a test's ranks on one GPU, over gloo")
+    add("--tm-simulate-gpus", action="store_true", help="run on simulated GPUs, which find a wrong device without one")
     add("--tm-launcher", choices=[launcher.value for launcher in Launcher], default="fork", help="the default launcher")
     add("--tm-timeout", type=float, default=120, metavar="SECONDS", help="for tests whose mark gives none")
     add("--tm-slow", action="store_true", help="also run the tests marked RunIf(slow=True)")
     add("--tm-record", metavar="FILE", help="append each outcome to FILE, as a line of JSON")
     add("--tm-unusable-gpus", metavar="REASON", help="treat the machine as having no GPU, for this reason")
+    add("--tm-required-gpus", type=int, default=0, metavar="N", help="with fewer GPUs, tests are errors and not skips")
     parser.addini("tm_preload", "modules that the fork server imports, once for all ranks", type="args")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    simulate_gpus(early_config.known_args_namespace)  # before a conftest imports torch
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -42,15 +50,17 @@ def pytest_configure(config: pytest.Config) -> None:
         config.addinivalue_line("markers", mark)
     if config.pluginmanager.has_plugin(rank.PLUGIN_NAME):
         return
-    if os.path.exists("/dev/nvidiactl"):
+    simulate_gpus(config.option)  # where a conftest has loaded this plugin
+    machine = Machine(config)
+    if machine.simulated or os.path.exists("/dev/nvidiactl"):
         # Keeps a module-level torch.cuda.is_available() from starting CUDA in the process that will fork.
         os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
-    plugins: list[object] = []
+    plugins: list[object] = [Simulation()] if machine.simulated else []
     if hasattr(config, "workerinput"):
         plugins.append(TimingAlone())
     elif config.option.tm_record:
         plugins.append(Recorder(config.option.tm_record))
-    plugins.append(Launching(config, Machine(config), plugins))
+    plugins.append(Launching(config, machine, plugins))
     for plugin in plugins:
         config.pluginmanager.register(plugin)
 

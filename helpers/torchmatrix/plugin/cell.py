@@ -10,7 +10,6 @@ import importlib
 import importlib.metadata
 import json
 import platform
-import subprocess
 import sys
 import traceback
 from pathlib import Path
@@ -18,10 +17,11 @@ from pathlib import Path
 import pytest
 from packaging.requirements import InvalidRequirement, Requirement
 
+from torchmatrix.hardware import find_gpus, simulated_gpus
+from torchmatrix.inject.gpus import simulated_count
+from torchmatrix.plugin.gpu_trial import GpuProblem, try_gpus
 from torchmatrix.plugin.recording import append_event
 from torchmatrix.ranks.processes import die_with_parent, skip_garbage_collection
-
-_TRY_CUDA = "import torch; (torch.ones(1, device='cuda') + 1).item()"
 
 
 def main() -> int:
@@ -50,8 +50,11 @@ def main() -> int:
     gc.freeze()
     gc.enable()
     append_event(events, "imported")
-    problem = _why_cuda_fails() if orders["gpu"] else ""
-    return pytest.main([*orders["pytest"], *([f"--tm-unusable-gpus={problem}"] if problem else [])])
+    problem = _gpu_problem(orders["gpus"]) if orders["gpus"] else None
+    if problem and not problem.mismatch:
+        append_event(events, "machine-fault", reason=problem.message)
+        return 1
+    return pytest.main([*orders["pytest"], *([f"--tm-unusable-gpus={problem.message}"] if problem else [])])
 
 
 def _versions(names: list[str]) -> dict[str, str]:
@@ -70,13 +73,11 @@ def _declared_torch(name: str) -> str:
     return ""
 
 
-def _why_cuda_fails() -> str:
-    """A driver too old for this torch, or a GPU too new for it, is the machine's lack. Asked in a child process."""
-    trial = subprocess.run([sys.executable, "-c", _TRY_CUDA], capture_output=True, text=True, errors="replace")
-    if trial.returncode == 0:
-        return ""
-    said = [line for line in trial.stderr.splitlines() if "Error: " in line] or [f"status {trial.returncode}"]
-    return f"this torch cannot use the GPUs: {said[-1][:300]}"
+def _gpu_problem(needed: int) -> GpuProblem | None:
+    inventory = simulated_gpus(simulated_count()) if simulated_count() else find_gpus()
+    if len(gpus := inventory.together(needed)) < needed:
+        return GpuProblem(f"the run started with {needed} GPUs or more, and now has {inventory}", mismatch=False)
+    return try_gpus(gpus, together=needed > 1)
 
 
 if __name__ == "__main__":

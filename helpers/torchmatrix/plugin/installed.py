@@ -34,6 +34,16 @@ def installed_version(name: str) -> str | None:
 
 
 def torch_is_cpu_only() -> bool:
+    return bool(re.search(r"^cuda\b.*= None", _about_torch(), re.MULTILINE))
+
+
+def torch_cuda() -> str | None:
+    """The CUDA that the installed torch was built for, such as "12.1"."""
+    built_for = re.search(r"""^cuda\b.*= ['"]([\d.]+)""", _about_torch(), re.MULTILINE)
+    return built_for[1] if built_for else None
+
+
+def _about_torch() -> str:
     spec = importlib.util.find_spec("torch")
     about = Path(spec.origin).with_name("version.py") if spec and spec.origin else None
-    return bool(about and about.exists() and re.search(r"^cuda\b.*= None", about.read_text(), re.MULTILINE))
+    return about.read_text() if about and about.exists() else ""

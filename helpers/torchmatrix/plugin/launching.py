@@ -17,7 +17,7 @@ from typing import Any
 import pytest
 
 from torchmatrix.errors import BadInput
-from torchmatrix.hardware import Gpu
+from torchmatrix.hardware import Gpu, visibility_variables
 from torchmatrix.plugin import planning, verdicts
 from torchmatrix.plugin.machine import Machine
 from torchmatrix.plugin.runif import asked
@@ -49,7 +49,8 @@ class Launching:
         self._machine = machine
         self._parent_plugins = parent_plugins  # none of which belongs in a rank
         self._server: ForkServer | None = None
-        self._server_is_pristine = False  # forked before any test ran in this process
+        self._torch_preload: Sequence[str] = ()
+        self._why_slow = ""  # set once ranks can no longer be forked from a copy of this process
         self._left_to_ranks: set[str] = set()
 
     @pytest.hookimpl(tryfirst=True)
@@ -67,8 +68,9 @@ class Launching:
         if plans and not self._config.option.collectonly:
             forked = [plan for plan in plans if plan.launcher is Launcher.FORK]
             with_torch = any(plan.init or "torch" in sys.modules for plan in forked)
-            preload = [*(_TORCH_PRELOAD if with_torch else ()), *(self._config.getini("tm_preload") if forked else ())]
-            self._server, self._server_is_pristine = self._new_server(session, preload), True
+            self._torch_preload = _TORCH_PRELOAD if with_torch else ()
+            preload = [*self._torch_preload, *(self._config.getini("tm_preload") if forked else ())]
+            self._server = ForkServer(lambda: prepare_forks(session, self._parent_plugins), preload)
 
     def pytest_unconfigure(self) -> None:
         if self._server:
@@ -81,6 +83,8 @@ class Launching:
             plan = planning.plan_for(item)
         except BadInput as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
+        if self._machine.vanished:
+            raise pytest.fail.Exception(self._machine.vanished, pytrace=False)
         if reason := planning.reason_to_skip(item, plan, self._machine):
             raise pytest.skip.Exception(reason, _use_item_location=True)
         if plan and isinstance(item, pytest.Function):
@@ -100,24 +104,35 @@ class Launching:
     def _run(self, item: pytest.Function, plan: Plan) -> None:
         __tracebackhide__ = True
         count = planning.gpus_for(item, plan, self._machine)
-        evidence = Evidence.CPU if not count else Evidence.GPU if count >= plan.size else Evidence.GPU_SHARED
         try:
-            with lease_gpus(self._machine.inventory.gpus, count) as gpus, lease_port() as port:
+            with self._lease(count) as gpus, lease_port() as port:
                 seen = self._launch(item, plan, gpus, port)
         except (ServerLost, OSError) as error:
             verdicts.conclude(item, Diagnosis(Outcome.ERROR, f"cannot run the ranks: {error}"), None, [])
         else:
             properties = [pair for rank in sorted(seen.ranks) for pair in seen.ranks[rank].properties]
-            verdicts.conclude(item, diagnose(seen, plan.timeout), evidence, properties)
+            verdicts.conclude(item, diagnose(seen, plan.timeout), self._evidence(seen, plan, count), properties)
+
+    def _lease(self, count: int) -> contextlib.AbstractContextManager[Sequence[Gpu]]:
+        gpus = self._machine.inventory.together(count) if count else ()
+        # Each process has simulated GPUs of its own, so there is nobody to wait for.
+        return contextlib.nullcontext(gpus[:count]) if self._machine.simulated else lease_gpus(gpus, count)
+
+    def _evidence(self, seen: Observed, plan: Plan, gpus: int) -> Evidence:
+        """By what the ranks used: a test that is given GPUs, and keeps to the CPU, shows nothing about them."""
+        if not gpus or all(state.kept_to_the_cpu for state in seen.ranks.values()):
+            return Evidence.CPU
+        if self._machine.simulated:
+            return Evidence.GPU_SIMULATED
+        return Evidence.GPU if gpus >= plan.size else Evidence.GPU_SHARED
 
     def _launch(self, item: pytest.Function, plan: Plan, gpus: Sequence[Gpu], port: int) -> Observed:
-        server = self._live_server(item.session)
-        if not (server.can_fork() and self._server_is_pristine) and plan.launcher is Launcher.FORK:
-            why = "CUDA was started during collection" if self._server_is_pristine else "the fork server was lost"
+        server = self._live_server(bool(gpus))
+        if self._why_slow and plan.launcher is Launcher.FORK:
             with warnings.catch_warnings():
                 warnings.simplefilter("default")
-                item.warn(pytest.PytestWarning(f"{why}, so ranks are spawned, which takes seconds"))
-            plan = dataclasses.replace(plan, launcher=Launcher.SPAWN)
+                item.warn(pytest.PytestWarning(f"{self._why_slow}, so each rank imports its test again, which is slow"))
+            plan = plan if server.can_fork(bool(gpus)) else dataclasses.replace(plan, launcher=Launcher.SPAWN)
         invocation = self._config.invocation_params
         job = Job(
             folder=Path(tempfile.mkdtemp(prefix="", dir=server.folder)),
@@ -139,17 +154,17 @@ class Launching:
         finally:
             shutil.rmtree(job.folder, ignore_errors=True)
 
-    def _live_server(self, session: pytest.Session) -> ForkServer:
-        if self._server and self._server.is_alive():
-            return self._server
-        if self._server:
-            self._server.close()
-        # Tests have run in this process by now, so a copy of it only starts fresh interpreters.
-        self._server, self._server_is_pristine = self._new_server(session, ()), False
+    def _live_server(self, for_gpus: bool) -> ForkServer:
+        """The copy of this process while that will do, and after it a server in a fresh interpreter."""
+        server, alive = self._server, bool(self._server and self._server.is_alive())
+        if server and alive and (server.can_fork(for_gpus) or self._why_slow):
+            return server
+        self._why_slow = "CUDA was started during collection" if alive else "the fork server was lost"
+        if server:
+            server.close()
+        self._server = ForkServer(None, self._torch_preload)
+        self._server.can_fork(for_gpus)  # waits until it is ready
         return self._server
-
-    def _new_server(self, session: pytest.Session, preload: Sequence[str]) -> ForkServer:
-        return ForkServer(lambda: prepare_forks(session, self._parent_plugins), preload)
 
 
 def _environment(gpus: Sequence[Gpu], port: int) -> dict[str, str]:
@@ -160,7 +175,5 @@ def _environment(gpus: Sequence[Gpu], port: int) -> dict[str, str]:
         **{name: value for name, value in os.environ.items() if name not in _SET_BY_LAUNCHERS},
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": str(port),
-        # Indices in nvidia-smi's order, because older torch cannot count GPUs that are given by UUID.
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-        "CUDA_VISIBLE_DEVICES": ",".join(gpu.index for gpu in gpus),
+        **visibility_variables(gpus),
     }

@@ -6,33 +6,47 @@ from functools import cached_property
 
 import pytest
 
-from torchmatrix.hardware import Inventory, find_gpus
+from torchmatrix.hardware import Inventory, find_gpus, simulated_gpus
+from torchmatrix.inject.gpus import simulated_count
 from torchmatrix.plugin.installed import torch_is_cpu_only
 
 
 class Machine:
     def __init__(self, config: pytest.Config) -> None:
+        self.simulated = bool(simulated_count())
         self.device: str = config.option.tm_device
         self.max_ranks: int | None = config.option.tm_max_ranks
         self.share_gpus: bool = config.option.tm_share_gpus
         self._unusable: str | None = config.option.tm_unusable_gpus
+        self._required: int = config.option.tm_required_gpus
 
     @cached_property
     def inventory(self) -> Inventory:
         if self.device == "cpu":
             return Inventory((), "the target is the CPU")
-        return Inventory((), self._unusable) if self._unusable else find_gpus()
+        if self._unusable:
+            return Inventory((), self._unusable)
+        return simulated_gpus(simulated_count()) if self.simulated else find_gpus()
 
-    def gpus_for(self, ranks: int, at_least: int) -> int:
+    @property
+    def vanished(self) -> str:
+        """Says so where GPUs that the run started with have gone. To skip their tests would leave the run green."""
+        if self._unusable or not self._required or len(self.inventory.gpus) >= self._required:
+            return ""
+        return f"the run started with {self._required} GPUs or more, and now has {self.inventory}"
+
+    def gpus_for(self, ranks: int, at_least: int, may_share: bool = False) -> int:
         """How many GPUs a test takes, 0 for the CPU. It may be more than there are."""
+        if may_share and self.device != "cpu":
+            ranks = max(1, min(ranks, len(self.inventory.together(2)), self.max_ranks or ranks))
         wanted = max(at_least, 1 if self.share_gpus else ranks)
         if at_least or self.device == "gpu" or (self.share_gpus and self.device != "cpu"):
             return wanted
-        return wanted if len(self.inventory.gpus) >= wanted and not torch_is_cpu_only() else 0
+        return wanted if len(self.inventory.together(wanted)) >= wanted and not torch_is_cpu_only() else 0
 
     def lacks(self, ranks: int, gpus: int) -> list[str]:
         unmet = []
-        if gpus > len(self.inventory.gpus):
+        if gpus > len(self.inventory.together(gpus)):
             unmet.append(f"{gpus} GPU{'s' if gpus > 1 else ''} ({self._found})")
         if self.max_ranks and max(ranks, gpus) > self.max_ranks:
             unmet.append(

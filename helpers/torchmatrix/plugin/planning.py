@@ -29,19 +29,19 @@ def plan_for(item: pytest.Item) -> Plan | None:
             launcher = Launcher.SPAWN if standalone else Launcher.FORK
             return Plan(max(1, _gpus_asked(item)), launcher, option.tm_timeout, init=False, launches_itself=True)
         return None
-    size, timeout, init, name = _read_mark(mark)
+    size, timeout, init, name, share_gpus = _read_mark(mark)
     if mpi and name not in (None, "mpi"):
         raise BadInput(f"RunIf(mpi=True) runs a test under MPI, so it cannot have launcher={name!r}.")
     launcher = Launcher("mpi" if mpi else "fork" if name == _OWN else name or option.tm_launcher)
     if standalone and launcher is Launcher.FORK:
         launcher = Launcher.SPAWN
-    return Plan(size, launcher, timeout or option.tm_timeout, init and name != _OWN, launches_itself=name == _OWN)
+    return Plan(size, launcher, timeout or option.tm_timeout, init and name != _OWN, name == _OWN, share_gpus)
 
 
 def gpus_for(item: pytest.Item, plan: Plan, machine: Machine) -> int:
     if item.get_closest_marker("ranks") is None and not _gpus_asked(item):
         return 0
-    gpus = machine.gpus_for(plan.size, _gpus_asked(item))
+    gpus = machine.gpus_for(plan.size, _gpus_asked(item), plan.share_gpus)
     # A library's own launcher gives each rank a GPU of its own, so such a test cannot share one.
     return max(gpus, plan.size) if gpus and plan.launches_itself else gpus
 
@@ -52,9 +52,12 @@ def reason_to_skip(item: pytest.Item, plan: Plan | None, machine: Machine) -> st
     hardware = machine.lacks_bf16() if asked(item, "bf16_cuda") else []
     if plan:
         software += ["a system that can fork (found Windows)"] if sys.platform == "win32" else []
-        hardware = machine.lacks(plan.size, gpus_for(item, plan, machine)) + hardware
+        gpus = gpus_for(item, plan, machine)
+        hardware = machine.lacks(gpus if gpus and plan.share_gpus else plan.size, gpus) + hardware
         if plan.launcher is Launcher.MPI and find_mpi().problem:
             hardware.append(f"MPI ({find_mpi().problem})")
+    if machine.simulated and item.get_closest_marker("timing"):
+        hardware.append("a real GPU (simulated ones say nothing about speed)")
     option = item.config.option
     opted_in = option.tm_slow or "slow" in option.markexpr.replace("not slow", "")
     opt_in = ["--tm-slow or -m slow (it is slow)"] if asked(item, "slow") and not opted_in else []
@@ -68,12 +71,12 @@ def _gpus_asked(item: pytest.Item) -> int:
     return max(asked(item, "min_cuda_gpus"), asked(item, "bf16_cuda"))
 
 
-def _read_mark(mark: pytest.Mark) -> tuple[int, float | None, bool, str | None]:
-    given = {"timeout": None, "init": True, "launcher": None}
+def _read_mark(mark: pytest.Mark) -> tuple[int, float | None, bool, str | None, bool]:
+    given = {"timeout": None, "init": True, "launcher": None, "share_gpus": False}
     sizes = [*mark.args, *([mark.kwargs["n"]] if "n" in mark.kwargs else [])]
     for name in mark.kwargs.keys() - {"n", *given}:
         raise BadInput(f"ranks() has no keyword {name!r}. {did_you_mean(name, given)}")
-    timeout, init, launcher = (mark.kwargs.get(name, default) for name, default in given.items())
+    timeout, init, launcher, share_gpus = (mark.kwargs.get(name, default) for name, default in given.items())
     if len(sizes) != 1 or type(sizes[0]) is not int or sizes[0] < 1:
         raise BadInput("ranks() takes the number of ranks, 1 or more, as in ranks(2).")
     if timeout is not None and not (isinstance(timeout, (int, float)) and timeout > 0):
@@ -81,4 +84,4 @@ def _read_mark(mark: pytest.Mark) -> tuple[int, float | None, bool, str | None]:
     names = [*(each.value for each in Launcher), _OWN]
     if launcher is not None and launcher not in names:
         raise BadInput(f"ranks() has no launcher {launcher!r}. {did_you_mean(str(launcher), names)}")
-    return sizes[0], timeout, bool(init), launcher
+    return sizes[0], timeout, bool(init), launcher, bool(share_gpus)

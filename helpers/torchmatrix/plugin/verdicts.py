@@ -16,7 +16,7 @@ from torchmatrix.results.files import to_json
 from torchmatrix.results.record import Evidence
 
 STAND_IN = "stand_in"  # the property by which a rank says that a stand-in was active
-_EVIDENCE = pytest.StashKey["Evidence | None"]()
+EVIDENCE = pytest.StashKey["Evidence | None"]()
 
 
 class RanksFailed(Exception):
@@ -30,7 +30,7 @@ def conclude(
     __tracebackhide__ = True
     merged = dict(reversed(properties))  # the lowest rank's value wins
     item.user_properties += reversed(merged.items())
-    item.stash[_EVIDENCE] = Evidence.CPU_STAND_IN if STAND_IN in merged else evidence
+    item.stash[EVIDENCE] = Evidence.CPU_STAND_IN if STAND_IN in merged else evidence
     if isinstance(verdict, Diagnosis):
         raise _as_exception(verdict)
     if verdict.kind is Kind.SKIPPED:
@@ -42,7 +42,7 @@ def conclude(
 def annotate(report: pytest.TestReport, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
     """Adds plain data, which reaches the xdist controller with the report."""
     facts: dict[str, Any] = {
-        "evidence": getattr(item.stash.get(_EVIDENCE, Evidence.CPU), "value", None),
+        "evidence": getattr(item.stash.get(EVIDENCE, Evidence.CPU), "value", None),
         "features": sorted({name for mark in item.iter_markers("feature") for name in mark.args}),
         "timing": item.get_closest_marker("timing") is not None,
     }

@@ -8,15 +8,13 @@ import signal
 import time
 from dataclasses import dataclass, field
 
+from torchmatrix.blame import is_machine_fault
+
 _LOST_PEER = re.compile(
     r"Connection (closed|reset|refused)|Broken pipe|Socket (unexpectedly )?closed|Read error|connectFullMesh"
     r"|remote process exited|ncclRemoteError|NCCL communicator was aborted|EOF: end of file|ECONNRESET|EPIPE"
     r"|failed to recv, got 0 bytes|Connection was likely closed",
     re.IGNORECASE,
-)
-_MACHINE = re.compile(
-    r"No space left on device|Disk quota exceeded|Too many open files|Cannot allocate memory|can't allocate memory"
-    r"|CUDA out of memory|^MemoryError|[Aa]ddress already in use|uncorrectable ECC|busy or unavailable"
 )
 
 
@@ -26,7 +24,7 @@ class Kind(str, enum.Enum):
     SKIPPED = "skipped"
     XFAILED = "xfailed"
     CRASHED = "crashed"
-    ERROR = "error"  # before the body, in the harness or a fixture
+    ERROR = "error"  # the machine's fault, or before the body: in the harness or a fixture
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class Ending:
     @property
     def blames_machine(self) -> bool:
         return self.kind is Kind.ERROR or (
-            "builtins:AssertionError" not in self.exception and bool(_MACHINE.search(self.message))
+            "builtins:AssertionError" not in self.exception and is_machine_fault(self.message)
         )
 
 

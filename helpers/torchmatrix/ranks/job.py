@@ -25,6 +25,7 @@ class Plan:
     timeout: float
     init: bool  # set up the default process group
     launches_itself: bool = False  # start one process, and leave the other ranks to the test
+    share_gpus: bool = False  # with fewer GPUs than ranks, spread the ranks over those that there are
 
     @property
     def processes(self) -> int:

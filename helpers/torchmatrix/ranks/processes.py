@@ -9,9 +9,17 @@ import gc
 import os
 import signal
 import sys
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import psutil
+
+from torchmatrix.inject.gpus import driver_is_started
+
+if sys.platform != "win32":
+    import resource
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -38,6 +46,17 @@ def wake_without_preempting() -> None:
     with contextlib.suppress(AttributeError, OSError):  # Linux only, and a sandbox may refuse
         if os.sched_getscheduler(0) == os.SCHED_OTHER:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Imports make many objects and next to no garbage, so nothing is collected in the block, nor its objects after."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def skip_garbage_collection() -> None:
@@ -67,12 +86,31 @@ def kill_session(leader: int) -> None:
 
 
 def has_started_cuda() -> bool:
-    """Whether CUDA is unusable in a fork of this process."""
-    cuda = sys.modules.get("torch.cuda")
-    if cuda is not None and cuda.is_initialized():
+    """Whether this process, or the one that it was forked from, has started CUDA. No fork of it can then use CUDA."""
+    cuda: Any = sys.modules.get("torch.cuda")
+    # In a fork, is_initialized() is false whatever the parent did. The flag behind it is not.
+    if driver_is_started() or (cuda is not None and (cuda.is_initialized() or getattr(cuda, "_initialized", False))):
         return True
     # Short of that, torch.cuda.is_available() can start the driver, which opens this device. NVML does not.
     return any(os.path.realpath(link) == "/dev/nvidia-uvm" for link in Path("/proc/self/fd").glob("*"))
+
+
+def torch_refuses_cuda_to_forks() -> bool:
+    """torch marks every fork of a process that has so much as counted GPUs through CUDA. Only a fork can tell."""
+    is_marked = getattr(sys.modules.get("torch.cuda"), "_is_in_bad_fork", None)
+    if is_marked is None:
+        return False
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # Python 3.12 warns of any fork beside a thread
+        pid = os.fork()
+    if pid == 0:
+        os._exit(is_marked())
+    return bool(os.waitpid(pid, 0)[1])
+
+
+def has_started_children() -> bool:
+    """Whether this process has had child processes, ended or not."""
+    return bool(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss or _children())
 
 
 def _children() -> list[int]:

@@ -6,7 +6,6 @@ import atexit
 import contextlib
 import dataclasses
 import faulthandler
-import gc
 import io
 import os
 import pickle
@@ -19,11 +18,12 @@ from typing import Any, Literal, NoReturn
 
 import pytest
 
+from torchmatrix.blame import machine_cause
 from torchmatrix.ranks import fixtures, processes
 from torchmatrix.ranks.ending import Ending, Kind
 from torchmatrix.ranks.job import Job, Launcher
 from torchmatrix.ranks.wire import Wire
-from torchmatrix.ranks.world import World, refresh_after_fork, start_process_group
+from torchmatrix.ranks.world import World, gpu_allocations, refresh_after_fork, start_process_group
 
 PLUGIN_NAME = "torchmatrix-rank"
 WORLD = pytest.StashKey[World]()
@@ -42,6 +42,7 @@ class Rank:
 
     def __init__(self) -> None:
         self._failed_subtests: list[pytest.TestReport] = []
+        self._allocations = 0  # on the GPUs, before the test's own
 
     def assign(self, job: Job, rank: int, wire: Wire, output: int) -> None:
         self.job, self.rank, self.wire, self.output = job, rank, wire, output
@@ -74,7 +75,8 @@ class Rank:
         if ending.kind is Kind.PASSED:
             self._send("running")
             ending = self._phase(item, "call", lambda: item.ihook.pytest_runtest_call(item=item))
-        self._send("ended", ending=dataclasses.asdict(ending), properties=item.user_properties[inherited:])
+        properties = item.user_properties[inherited:]
+        self._send("ended", ending=dataclasses.asdict(ending), properties=properties, on_cpu=self._kept_to_the_cpu())
         # Staying until told keeps this rank's connections open, so its peers show where they were waiting.
         self.wire.receive()
         ending = self._phase(item, "teardown", lambda: _tear_down(item))
@@ -100,7 +102,18 @@ class Rank:
     def _set_up(self, item: pytest.Item) -> None:
         if self.job.plan.init:
             start_process_group(self.job, item.config.stash[WORLD])
+        self._allocations = gpu_allocations() if self.job.gpus else 0
         item.ihook.pytest_runtest_setup(item=item)
+
+    def _kept_to_the_cpu(self) -> bool:
+        if not self.job.gpus:
+            return True
+        if self.job.plan.launches_itself and processes.has_started_children():  # its own ranks cannot be asked
+            return False
+        try:
+            return gpu_allocations() == self._allocations
+        except RuntimeError:  # the test has left CUDA broken
+            return False
 
     def _phase(
         self, item: pytest.Item, when: Literal["setup", "call", "teardown"], run: Callable[[], object]
@@ -135,15 +148,25 @@ def prepare_forks(session: pytest.Session, parent_plugins: list[object]) -> Call
     items = {item.nodeid: item for item in session.items}
 
     def run(job: Job, rank: int, wire: Wire, output: int) -> NoReturn:
-        os.environ.clear()
-        os.environ.update({**job.environ, **job.rank_variables(rank)})
-        sys.path[:] = job.sys_path
-        refresh_after_fork()
+        _leave_the_server(job, rank)
         plugin.assign(job, rank, wire, output)
         session.config.hook.pytest_runtest_protocol(item=items[job.nodeid], nextitem=None)
         os._exit(1)
 
     return run
+
+
+def collect_in_fork(job: Job, rank: int, wire: Wire, output: int) -> NoReturn:
+    """Runs a rank in a fork of a server that holds no copy of pytest."""
+    _leave_the_server(job, rank)
+    collect_and_run(job, rank, wire, output)
+
+
+def _leave_the_server(job: Job, rank: int) -> None:
+    os.environ.clear()
+    os.environ.update({**job.environ, **job.rank_variables(rank)})
+    sys.path[:] = job.sys_path
+    refresh_after_fork()
 
 
 def collect_and_run(job: Job, rank: int, wire: Wire, output: int) -> NoReturn:
@@ -155,10 +178,10 @@ def collect_and_run(job: Job, rank: int, wire: Wire, output: int) -> NoReturn:
     os.dup2(log, 2)
     os.chdir(job.pytest_dir)
     sys.path[:] = job.sys_path
-    gc.disable()  # until the test is collected: imports make many objects, and next to no garbage
     plugin = _FreshRank()
     plugin.assign(job, rank, wire, output)
-    os._exit(pytest.main(list(job.pytest_args), plugins=[plugin]) or 1)
+    with processes.importing():  # conftests are imported before collection, whose end also ends this
+        os._exit(pytest.main(list(job.pytest_args), plugins=[plugin]) or 1)
 
 
 class _FreshRank(Rank):
@@ -176,14 +199,17 @@ class _FreshRank(Rank):
         vars(config.option).update(off)
         yield
 
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_collection(self) -> Iterator[None]:
+        with processes.importing():
+            yield
+
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._collected.append(item)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self.join(session.config)
-        gc.freeze()
-        gc.enable()
         # Not session.items: the choice is made, and -k or --lf must not make it again.
         for item in self._collected:
             if item.nodeid == self.job.nodeid:
@@ -241,7 +267,9 @@ def _ending(report: pytest.TestReport, call: pytest.CallInfo[Any]) -> Ending:
     crash = getattr(report.longrepr, "reprcrash", None)
     message = crash.message if crash else error.exconly() if error else detail
     bases = " ".join(f"{base.__module__}:{base.__qualname__}" for base in error.type.__mro__) if error else ""
-    kind = Kind.ERROR if call.when == "setup" else Kind.FAILED
+    machine = machine_cause(error.value) if error else ""
+    message = message if machine in message else f"{machine}\nwhich led to: {message}"
+    kind = Kind.ERROR if call.when == "setup" or machine else Kind.FAILED
     return Ending(kind, _shorten(message, _LONGEST_MESSAGE), detail, bases, call.stop)
 
 

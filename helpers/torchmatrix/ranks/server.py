@@ -4,6 +4,9 @@
 
 The keeper imports what ranks would otherwise each import, and replaces the server if it dies. Both adopt orphans,
 and kill all their descendants when pytest goes away, however it goes.
+
+CUDA does not survive a fork. Where collection has started it, the keeper is a fresh interpreter that imports only
+torch, and each rank collects its own test.
 """
 
 from __future__ import annotations
@@ -40,28 +43,34 @@ class ServerLost(Exception):
 class ForkServer:
     """pytest's handle on the server."""
 
-    def __init__(self, prepare: Callable[[], RunRank], preload: Sequence[str]) -> None:
+    def __init__(self, prepare: Callable[[], RunRank] | None, preload: Sequence[str]) -> None:
+        """With `prepare`, a copy of this process, in which that gives the function that runs a rank."""
         short = len(tempfile.gettempdir()) < 40  # a socket's path holds about 100 bytes
         self.folder = Path(tempfile.mkdtemp(prefix="tm-", dir=None if short else "/tmp"))
         ours, theirs = socket.socketpair()
         ours.settimeout(None)
         theirs.settimeout(None)
         self.wire = Wire(ours)
-        self._can_fork: bool | None = None
+        self._ready: Message | None = None
         # A process that another test forks must not hold this end open: its closing is how pytest's death shows.
         os.register_at_fork(after_in_child=self.wire.close)
-        self.pid = _fork_from_new_thread(lambda: _keep(Wire(theirs), self.folder, prepare, preload))
+        if prepare:
+            self.pid = _fork_from_new_thread(lambda: _keep(Wire(theirs), self.folder, prepare, preload))
+        else:
+            theirs.set_inheritable(True)
+            command = [sys.executable, "-m", __name__, str(theirs.fileno()), str(self.folder), *preload]
+            self.pid = os.posix_spawn(sys.executable, command, os.environ)
         theirs.close()
 
-    def can_fork(self) -> bool:
-        """Waits for the imports. False if they, or collection, started CUDA."""
-        if self._can_fork is None:
-            self._can_fork = bool(self._expect("ready")["can_fork"])
-        return self._can_fork
+    def can_fork(self, for_gpus: bool) -> bool:
+        """Waits for the imports. False if they, or collection, have made CUDA unusable in a fork."""
+        if self._ready is None:
+            self._ready = self._expect("ready")
+        return not (self._ready["started_cuda"] or (for_gpus and self._ready["refuses_cuda"]))
 
     def is_alive(self) -> bool:
         """Also drops the news of a server that was replaced between two tests."""
-        while self._can_fork is not None and self.wire.open and select.select([self.wire], [], [], 0)[0]:
+        while self._ready is not None and self.wire.open and select.select([self.wire], [], [], 0)[0]:
             self.wire.receive()
         return self.wire.open
 
@@ -76,7 +85,7 @@ class ForkServer:
 
     def close(self) -> None:
         self.wire.close()
-        if self._can_fork is None:  # still importing, with nothing to clean up
+        if self._ready is None:  # still importing, with nothing to clean up
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGKILL)
         with contextlib.suppress(ChildProcessError):
@@ -139,7 +148,7 @@ def _keep(wire: Wire, folder: Path, prepare: Callable[[], RunRank], preload: Seq
             with contextlib.suppress(Exception):  # a test that needs it will fail with the real error
                 importlib.import_module(module)
     gc.freeze()  # or each rank's first collection would touch, and so copy, every page
-    wire.send("ready", can_fork=not processes.has_started_cuda())
+    wire.send("ready", started_cuda=processes.has_started_cuda(), refuses_cuda=processes.torch_refuses_cuda_to_forks())
     # `pkill pytest` signals these copies too. They leave once pytest has.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
@@ -220,3 +229,12 @@ class _Server:
             wire.close()
         self._ranks.clear()
         self._launchers.clear()
+
+
+if __name__ == "__main__":
+    from torchmatrix.ranks.rank import collect_in_fork
+
+    _connection = socket.socket(fileno=int(sys.argv[1]))
+    _connection.set_inheritable(False)
+    _keep(Wire(_connection), Path(sys.argv[2]), lambda: collect_in_fork, sys.argv[3:])
+    os._exit(0)

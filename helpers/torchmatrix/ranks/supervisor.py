@@ -37,6 +37,7 @@ class RankState:
     pid: int = 0  # known once it has started
     running: bool = False  # past its set-up
     ending: Ending | None = None
+    kept_to_the_cpu: bool = False  # known once it has ended
     released: bool = False
     teardown: Ending | None = None
     stack: str = ""
@@ -248,6 +249,7 @@ class Supervisor:
             state.running = True
         elif event == "ended":
             state.ending, state.properties = _ending(message), message["properties"]
+            state.kept_to_the_cpu = message["on_cpu"]
         elif event == "torn-down":
             state.teardown = _ending(message)
         elif event == "exited" and not state.teardown:

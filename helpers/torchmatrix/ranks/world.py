@@ -49,6 +49,14 @@ def start_process_group(job: Job, world: World) -> None:
     _kept_alive.append(dist.group.WORLD)
 
 
+def gpu_allocations() -> int:
+    """How many tensors this process has made on its GPUs so far. Asking does not start CUDA."""
+    cuda = sys.modules.get("torch.cuda")
+    if cuda is None or not cuda.is_initialized():
+        return 0
+    return sum(cuda.memory_stats(gpu).get("allocation.all.allocated", 0) for gpu in range(cuda.device_count()))
+
+
 def refresh_after_fork() -> None:
     """Undoes what a fork copies, and a fresh process would not share with its siblings."""
     if numpy_random := sys.modules.get("numpy.random"):

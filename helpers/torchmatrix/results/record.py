@@ -49,6 +49,7 @@ class Status(_Word):
 class Evidence(_Word):
     GPU = "gpu"
     GPU_SHARED = "gpu-shared"
+    GPU_SIMULATED = "gpu-simulated"
     CPU = "cpu"
     CPU_STAND_IN = "cpu-stand-in"
 

@@ -17,6 +17,8 @@ from typing import Any
 
 from torchmatrix import paths
 from torchmatrix.errors import BadInput
+from torchmatrix.inject.gpus import with_simulated_gpus
+from torchmatrix.inject.gpus.building import native_part
 from torchmatrix.matrix.known_issues import OTHER_PACKAGES
 from torchmatrix.results.files import scenario_from_json
 from torchmatrix.results.record import Scenario, Status
@@ -54,7 +56,8 @@ def run_pytest(
     imports: Mapping[str, Sequence[str]],
     arguments: Sequence[str],
     *,
-    gpu: bool,
+    gpus: int,
+    simulated: int,
     isolated: bool,
     log: Path | None,
     progress: Callable[[Reported], None],
@@ -69,13 +72,14 @@ def run_pytest(
         fixed = ["-p", "torchmatrix.plugin", "-p", "no:cacheprovider", f"--rootdir={root}", f"--confcutdir={root}"]
         fixed += ["-c", str(root / "pytest.ini") if (root / "pytest.ini").exists() else os.devnull]
         fixed += [f"--basetemp={work / 'tmp'}", f"--tm-record={events}", "--continue-on-collection-errors"]
-        asked = {"events": str(events), "imports": imports, "packages": OTHER_PACKAGES, "gpu": gpu}
+        asked = {"events": str(events), "imports": imports, "packages": OTHER_PACKAGES, "gpus": gpus}
         orders.write_text(json.dumps({**asked, "pytest": [*fixed, *arguments]}))
         output = stack.enter_context(log.open("w")) if log else None
+        environ = cell_environment(python, work, isolated)
         process = subprocess.Popen(
             [python, "-m", "torchmatrix.plugin.cell", orders],
             cwd=work,
-            env=cell_environment(python, work, isolated),
+            env=with_simulated_gpus(environ, simulated, native_part(paths.cache())) if simulated else environ,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -138,6 +142,8 @@ def _absorb(reported: Reported, event: dict[str, Any]) -> None:
     elif kind == "import-failed":
         reported.reason = event["reason"]
         reported.status = Status.ERROR if _IMPORT_BLAMES_MACHINE.search(reported.reason) else Status.BROKEN_IMPORT
+    elif kind == "machine-fault":
+        reported.status, reported.reason = Status.ERROR, event["reason"]
     elif kind == "collected":
         reported.collected = event["count"]
     else:

@@ -19,6 +19,7 @@ from torchmatrix.target import Target
 @results_option("Where result files go.")
 @here_option
 @click.option("--share-gpus", is_flag=True, help="Put each scenario's ranks on one GPU, over gloo.")
+@click.option("--simulate-gpus", is_flag=True, help="Run a GPU target on simulated GPUs, on a machine with none.")
 @click.option("--resume", is_flag=True, help="Skip cells whose lock, suite and target have not changed.")
 @click.option("--shard", metavar="I/N", help="Run part I of N, split by expected time.")
 @click.option("--slow", is_flag=True, help="Also run the long scenarios.")

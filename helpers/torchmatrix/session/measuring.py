@@ -34,7 +34,7 @@ _WANTS_PYTEST_OUTPUT = re.compile(r"-[xq]*[sv][xqsv]*|--(verbose|co|collect-only
 class Measurer:
     def __init__(self, matrix: Matrix, request: Request, say: Callable[[str], None] = lambda message: None) -> None:
         """Raises at once, before anything is installed, if the machine cannot offer the target."""
-        self._gpus = request.target.require_gpus(request.share_gpus)
+        self._gpus = request.target.require_gpus(request.share_gpus, request.simulate_gpus)
         torch_build_arguments(request.torch_build)
         self._matrix, self._request, self._say = matrix, request, say
         self.cache = Cache.from_settings(request.disk_budget)
@@ -109,6 +109,8 @@ class Measurer:
         imports = {name: self._matrix.distributions[name].imports[name] for name, _ in cell.libraries}
         arguments = [f"--tm-device={request.target.device}", f"--tm-max-ranks={request.target.size}"]
         arguments += ["--tm-share-gpus"] if request.share_gpus else []
+        needed = 0 if not self._gpus else 1 if request.share_gpus else request.target.size
+        arguments += [f"--tm-required-gpus={needed}"]
         if not request.here or importlib.util.find_spec("xdist"):
             workers = suite.worker_count(request, self._gpus)
             arguments += ["-p", "xdist.plugin", f"--numprocesses={workers if workers > 1 else 0}"]
@@ -119,7 +121,8 @@ class Measurer:
             python,
             {"torch": ("torch", "torch.distributed"), **imports},
             arguments,
-            gpu=bool(self._gpus),
+            gpus=needed,
+            simulated=request.target.size if request.simulate_gpus else 0,
             isolated=not request.here,
             log=None if any(map(_WANTS_PYTEST_OUTPUT.fullmatch, request.pytest_args)) else self.log_of(cell),
             progress=lambda now: self._say(

@@ -29,6 +29,7 @@ class Request:
     results: Path = paths.DEFAULT_RESULTS
     here: bool = False
     share_gpus: bool = False
+    simulate_gpus: bool = False
     resume: bool = False
     shard: tuple[int, int] | None = None
     torch_build: str = ""
@@ -45,6 +46,7 @@ class Request:
         parts = {
             "here": self.here,
             "shared-gpus": self.share_gpus,
+            "simulated-gpus": self.simulate_gpus,
             "no-extra-pins": not self.extra_pins,
             build: self.torch_build,
         }

@@ -39,7 +39,7 @@ def worker_count(request: Request, gpus: Sequence[Gpu]) -> int:
     # Two ranks often wait for each other, or for one import, so one worker leaves a third of two cores idle.
     cores = cpu_cores()
     limits = [max(cores // 2, min(cores, 2)), psutil.virtual_memory().available // _MEMORY_FOR_A_WORKER, _MOST_WORKERS]
-    if gpus:
+    if gpus and not request.simulate_gpus:
         limits.append(len(gpus) // (1 if request.share_gpus else width))
     return max(1, min(limits))
 

@@ -1,4 +1,7 @@
-"""PipeRPCWrapper under mpirun, against the same layers in one process. Stages talk over MPI, and are led over RPC."""
+"""PipeRPCWrapper under mpirun, against the same layers in one process. Stages talk over MPI, and are led over RPC.
+
+Neither needs NCCL, so where there are fewer GPUs than stages, the stages share them.
+"""
 
 import copy
 import dataclasses
@@ -22,7 +25,7 @@ from torchmatrix.kit.models import Mlp, seeded
 pytestmark = [
     RunIf(fairscale=True, mpi=True),
     pytest.mark.feature("pipeline"),
-    pytest.mark.usefixtures("cuda_or_stand_in"),
+    pytest.mark.usefixtures("any_gpu_or_stand_in"),
 ]
 
 # With reused layers, micro-batches would reach a stage in no fixed order, and parallel layers would mix them up.
@@ -46,7 +49,7 @@ def test_an_optimizer_on_each_worker(world, record_property):
             assert_pipe_matches_sequence(world, list(seeded(Mlp)), [2, 3], chunks=2, update=step_own_optimizer)
 
 
-@pytest.mark.ranks(3)
+@pytest.mark.ranks(3, share_gpus=True)
 @pytest.mark.catches("doubled-stage-gradients")
 @PLAIN_AND_REUSED
 def test_matches_sequential(world, record_property, reused, chunks):
@@ -55,7 +58,7 @@ def test_matches_sequential(world, record_property, reused, chunks):
             assert_pipe_matches_sequence(world, seeded(lambda: layers.three_stages(reused)), [2, 2, 1], chunks)
 
 
-@pytest.mark.ranks(6)
+@pytest.mark.ranks(6, share_gpus=True)
 @pytest.mark.feature("tensor-parallel")
 @pytest.mark.catches("skipped-all-reduce")
 @PLAIN_AND_REUSED
@@ -72,7 +75,7 @@ def test_parallel_layers_match_dense(world, record_property, reused, chunks):
             assert_same_trace(actual, layers.own_half(expected), "the dense model")
 
 
-@pytest.mark.ranks(3)
+@pytest.mark.ranks(3, share_gpus=True)
 @pytest.mark.catches("doubled-stage-gradients")
 def test_layers_reused_in_the_final_stage(world, record_property):
     with stages(world, record_property) as leads:
@@ -80,7 +83,7 @@ def test_layers_reused_in_the_final_stage(world, record_property):
             assert_pipe_matches_sequence(world, seeded(layers.reused_in_final_stage), [2, 2, 2], chunks=1)
 
 
-@pytest.mark.ranks(3)
+@pytest.mark.ranks(3, share_gpus=True)
 @pytest.mark.catches("swapped-tensors")
 def test_several_tensors_cross_a_boundary(world, record_property):
     with stages(world, record_property) as leads:

@@ -16,6 +16,7 @@ from torchmatrix.kit.lightning.adapter import fabric_package, pl, placement, run
 from torchmatrix.kit.lightning.launched import EXPECTED_WEIGHTS, RECIPE, CheckEachRank, train_and_check
 from torchmatrix.kit.lightning.recipes import PLATEAU_SCORES, History, make_net
 from torchmatrix.kit.lightning.trainer_run import Learner, fit
+from torchmatrix.kit.versions import needs_hardware
 
 pytestmark = [RunIf(lightning=True), pytest.mark.feature("launch"), pytest.mark.catches("dropped-optimizer-step")]
 
@@ -43,6 +44,7 @@ def test_fabric(world, strategy):
 
 @pytest.mark.ranks(2, launcher="torchrun", init=False, timeout=300)
 def test_torchrun(world):
+    require_a_gpu_for_each_rank(world)
     check_trainer(world, "ddp")
     check_fabric(world, "ddp")
 
@@ -72,12 +74,18 @@ def slurm_variables(world):
 @pytest.mark.parametrize("library", ["trainer", "fabric"])
 def test_as_slurm_tasks(world, monkeypatch, library):
     """There is no srun here: the ranks get its variables, and none of torchrun's."""
+    require_a_gpu_for_each_rank(world)
     for name in ("RANK", "LOCAL_RANK", "GROUP_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):
         monkeypatch.delenv(name)
     for name, value in slurm_variables(world).items():
         monkeypatch.setenv(name, value)
 
     {"trainer": check_trainer, "fabric": check_fabric}[library](world, "ddp")
+
+
+def require_a_gpu_for_each_rank(world):
+    if 0 < world.gpus < world.size:
+        needs_hardware("needs a GPU for each rank (Lightning takes one for each of the launcher's tasks)")
 
 
 def check_trainer(world, strategy):

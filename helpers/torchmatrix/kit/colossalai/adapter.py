@@ -15,6 +15,7 @@ from colossalai.booster import plugin
 from colossalai.logging import get_dist_logger
 from colossalai.zero import LowLevelZeroOptimizer as LowLevelZeroOptimizer
 
+from torchmatrix.kit.toolkit import why_kernels_cannot_be_built
 from torchmatrix.kit.versions import has, needs_hardware, unsupported
 from torchmatrix.ranks.world import World
 
@@ -145,8 +146,8 @@ def gemini(world: World, make_model: Any, offload: bool, loss_scale: float, **ad
     from colossalai.nn.optimizer import HybridAdam
     from torch.utils.cpp_extension import CUDA_HOME
 
-    if CUDA_HOME is None:
-        needs_hardware("needs the CUDA toolkit (HybridAdam compiles its kernels)")
+    if lack := why_kernels_cannot_be_built(CUDA_HOME, torch.version.cuda):
+        needs_hardware(f"needs {lack}: HybridAdam compiles its kernels")
     if has("colossalai", ">=0.3.2"):
         module = make_model()
         chosen = plugins.GeminiPlugin(
