@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from torchmatrix.judge.judge import Judge
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.report.grids import build_report
 from torchmatrix.report.site import write_site
@@ -41,7 +42,7 @@ def main() -> int:
     ]
     with tempfile.TemporaryDirectory() as folder, headless_chromium() as browser:
         index, started = Path(folder, "index.html"), time.perf_counter()
-        write_site(build_report(crowd(stacks, options.scenarios), matrix, []), index.parent)
+        write_site(build_report(crowd(stacks, options.scenarios), Judge(matrix)), index.parent)
         print(f"{len(stacks)} cells of {options.scenarios} scenarios, written in {time.perf_counter() - started:.0f} s")
         print(f"index.html is {index.stat().st_size / 1e6:.2f} MB")
         timings: dict[str, list[float]] = {"open the grid": [], "open a square": [], "filter by a feature": []}

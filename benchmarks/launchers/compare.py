@@ -16,11 +16,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torchmatrix.matrix.cache import Cache
+from torchmatrix.environments.building import Environments
+from torchmatrix.environments.cache import Cache
+from torchmatrix.environments.resolver import Resolver
 from torchmatrix.matrix.definition import load_matrix
-from torchmatrix.matrix.environments import Environments
-from torchmatrix.matrix.resolver import Resolver
-from torchmatrix.session.cell_process import cell_environment
+from torchmatrix.session.variables import cell_variables
 
 HERE = Path(__file__).parent
 # Launcher: its module, and how many tests it runs. A few are enough for the median of the slowest ones.
@@ -49,7 +49,7 @@ def run(python: Path, module: str, count: int) -> Run:
     with tempfile.TemporaryDirectory() as folder:
         record = Path(folder, "record")
         environ = {
-            **cell_environment(python, Path(folder), isolated=True),
+            **cell_variables(python, Path(folder)),
             "BENCHMARK_TESTS": str(count),
             "GLOO_SOCKET_IFNAME": "lo",
         }

@@ -21,6 +21,7 @@ _SIGNS = (
 _MACHINE = re.compile("|".join(_SIGNS))
 _WHILE_IMPORTING = re.compile(
     r"Permission denied|GLIBC(XX)?_[\d.]+' not found|cannot enable executable stack|No module named '_[a-z0-9]+'"
+    r"|bad marshal data|marshal data too short"
 )
 
 
@@ -42,6 +43,10 @@ def machine_cause(error: BaseException) -> str:
         if is_machine_fault(line):
             return line.strip()
     return ""
+
+
+def with_cause(message: str, cause: str) -> str:
+    return message if cause in message else f"{cause}\nwhich led to: {message}"
 
 
 def causes_of(error: BaseException) -> list[BaseException]:

@@ -40,6 +40,12 @@ class Uninstallable(TorchmatrixError):
     """The versions themselves cannot be installed together."""
 
 
+class NotMeasured(TorchmatrixError):
+    """No result answers the question."""
+
+    status = Exit.NOTHING_RAN
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or lists them all when none is near."""
     known = sorted(choices)

@@ -6,19 +6,21 @@ import os
 import sys
 from pathlib import Path
 
-from torchmatrix.errors import MachineFault
+from torchmatrix.errors import BadInput, MachineFault
 
 PACKAGE = Path(__file__).resolve().parent
 IN_CHECKOUT = not (PACKAGE / "_shipped").is_dir()
 _ROOT = PACKAGE.parent.parent if IN_CHECKOUT else PACKAGE / "_shipped"
 
+SHIPPED_REQUIREMENTS = (_ROOT / "requirements").resolve()
+SHIPPED_SCENARIOS = (_ROOT / "tests" / "scenarios").resolve()
 PUBLISHED_RESULTS = _ROOT / "results"
 DEFAULT_RESULTS = Path("runs")
 
 
 def requirements() -> Path:
     """The folder with matrix.toml and locks/."""
-    return Path(os.environ.get("TORCHMATRIX_REQUIREMENTS") or _ROOT / "requirements").resolve()
+    return Path(os.environ.get("TORCHMATRIX_REQUIREMENTS") or SHIPPED_REQUIREMENTS).resolve()
 
 
 def cache() -> Path:
@@ -34,4 +36,7 @@ def cache() -> Path:
 
 def scenarios() -> Path:
     """The folder with a subfolder of scenarios for each library."""
-    return Path(os.environ.get("TORCHMATRIX_SCENARIOS") or _ROOT / "tests" / "scenarios").resolve()
+    folder = Path(os.environ.get("TORCHMATRIX_SCENARIOS") or SHIPPED_SCENARIOS).resolve()
+    if folder != SHIPPED_SCENARIOS and not folder.is_dir():
+        raise BadInput(f"TORCHMATRIX_SCENARIOS names {folder}, which is not a folder. Correct it, or unset it.")
+    return folder

@@ -3,10 +3,10 @@ import signal
 import pytest
 from hypothesis import settings
 
-from torchmatrix.matrix.cache import Cache
+from torchmatrix.environments.building import Environments
+from torchmatrix.environments.cache import Cache
+from torchmatrix.environments.resolver import Resolver
 from torchmatrix.matrix.definition import load_matrix
-from torchmatrix.matrix.environments import Environments
-from torchmatrix.matrix.resolver import Resolver
 from toy_index import ToyIndex
 from toy_project import Toy
 

@@ -1,12 +1,10 @@
-"""What every scenario runs under: a scratch folder, repeatable arithmetic and, when asked for, a planted fault."""
+"""What every scenario runs under: a scratch folder, and repeatable arithmetic."""
 
 import dataclasses
 import sys
 from pathlib import Path
 
 import pytest
-
-from torchmatrix.kit.planting import plant
 
 # pytest put this folder on the path to import this file. There, its fairscale/ would pass for an installed FairScale.
 sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != Path(__file__).resolve().parent]
@@ -21,7 +19,6 @@ def pytest_addoption(parser):
         metavar="FRACTION",
         help="the overhead that timing scenarios allow, such as 0.05",
     )
-    add("--plant", type=int, metavar="K", help="run each scenario with the K-th of the faults that it must catch")
 
 
 def pytest_configure(config):
@@ -34,17 +31,8 @@ def pytest_itemcollected(item):
         item.add_marker(pytest.mark.ranks(item.config.option.ranks))
 
 
-def pytest_collection_modifyitems(config, items):
-    if config.option.plant is not None:
-        items[:] = [item for item in items if 0 < config.option.plant <= len(faults_to_catch(item))]
-
-
-def faults_to_catch(item):
-    return list(dict.fromkeys(name for mark in item.iter_markers("catches") for name in mark.args))
-
-
 @pytest.fixture(autouse=True)
-def _surroundings(request, monkeypatch, tmp_path, record_property):
+def _surroundings(monkeypatch, tmp_path):
     import torch
 
     monkeypatch.chdir(tmp_path)
@@ -53,10 +41,6 @@ def _surroundings(request, monkeypatch, tmp_path, record_property):
     torch.backends.cudnn.deterministic = True
     torch.backends.cudnn.benchmark = False
     torch.backends.cudnn.allow_tf32 = False
-    if request.config.option.plant:
-        name = faults_to_catch(request.node)[request.config.option.plant - 1]
-        record_property("planted", name)
-        plant(request.node.nodeid.partition("/")[0], name, monkeypatch)
 
 
 @pytest.fixture

@@ -1,1 +1,1 @@
-"""Answers to users' questions: check, recommend, diff and bisect."""
+"""Answers questions about a stack, offline."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from packaging.version import Version
 
 from torchmatrix.advice.adviser import Adviser, Part
-from torchmatrix.advice.ranges import admits, is_exact
+from torchmatrix.matrix.ranges import admits, is_exact
 
 
 def admitted_versions(adviser: Adviser, wanted: Mapping[str, str]) -> dict[str, list[str]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,18 +11,18 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from torchmatrix.advice.archive import Archive, Key, key_of
-from torchmatrix.advice.findings import Finding, Problem, State, Verdict, examine, from_issue, is_whole
-from torchmatrix.advice.printing import label
-from torchmatrix.advice.ranges import admits, is_exact, series
+from torchmatrix.judge.verdicts import Finding, Problem, State, Verdict, from_issue
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.known_issues import OTHER_PACKAGES, KnownIssue
-from torchmatrix.results.merging import Measured, merge_results
-from torchmatrix.results.record import Result, Status
+from torchmatrix.matrix.ranges import admits, is_exact, series
+from torchmatrix.results.merging import Measured, is_from_the_future, merge_results, supersedes
+from torchmatrix.results.record import Hardware, Result, Status, Word
+from torchmatrix.wording import label
 
 ABSENT = "0"  # the version that known issues give a package that is not installed
 
 
-class Basis(str, enum.Enum):
+class Basis(Word):
     """In order of strength."""
 
     EXACT = "exact"
@@ -44,7 +43,11 @@ class Question:
 class Part:
     asked: Mapping[str, str]
     basis: Basis
-    finding: Finding | None = None
+    findings: tuple[Finding, ...] = ()  # from the published results and from the user's own; the one that decides leads
+
+    @property
+    def finding(self) -> Finding | None:
+        return self.findings[0] if self.findings else None
 
     @property
     def indicated(self) -> Verdict:
@@ -64,7 +67,7 @@ class Assessment:
 
     @property
     def problems(self) -> list[Problem]:
-        measured = [problem for part in self.parts if part.finding for problem in part.finding.problems]
+        measured = [problem for part in self.parts for finding in part.findings for problem in finding.problems]
         lacking = [name for name, state in self.missing.items() if state is State.UNSUPPORTED]
         return [*measured, *self.recorded, *(Problem(f"These versions lack {n}", True, features=(n,)) for n in lacking)]
 
@@ -88,20 +91,19 @@ class Assessment:
 
 
 class Adviser:
-    def __init__(self, matrix: Matrix, archive: Archive, issues: Sequence[KnownIssue], question: Question) -> None:
-        self.matrix, self.archive, self.question = matrix, archive, question
-        self.issues = {issue.id: issue for issue in issues}
+    def __init__(self, archive: Archive, question: Question) -> None:
+        self.matrix, self.archive, self.question = archive.judge.matrix, archive, question
+        self.issues = {issue.id: issue for issue in archive.judge.issues}
         self._parts: dict[Key, Part] = {}
 
     def without_packages(self) -> Adviser:
         """For stacks that are yet to be installed, with whatever extra pins they need."""
-        question = dataclasses.replace(self.question, packages={})
-        return Adviser(self.matrix, self.archive, list(self.issues.values()), question)
+        return Adviser(self.archive, dataclasses.replace(self.question, packages={}))
 
     def assess(self, stack: Mapping[str, str], fresh: Result | None = None) -> Assessment:
         """`fresh` is a result of this very stack, which takes the place of all others."""
         if fresh:
-            parts = [Part(stack, Basis.EXACT, self.examine(Measured((fresh,))))]
+            parts = [Part(stack, Basis.EXACT, (self.examine(Measured((fresh,))),))]
         else:
             parts = [self.part(pair) for pair in pairs_of(stack)]
             whole = self.part(stack)
@@ -124,11 +126,14 @@ class Adviser:
         return self._parts[key]
 
     def examine(self, measured: Measured) -> Finding:
-        return examine(measured, self.issues, self.question.features, self.question.strict)
+        return self.archive.judge.examine(measured, self.question.features, self.question.strict)
 
     def measurements(self, stack: Mapping[str, str]) -> list[Measured]:
-        results = filter(speaks_for_the_versions, self.archive.results(stack))
-        return [measured for measured in merge_results(results) if measured.device == "gpu" or not self.question.gpu]
+        """The published results and the user's own are never merged, so that each is told under its own date."""
+        results = [result for result in self.archive.results(stack) if result.is_compatibility_run]
+        sources = ([each for each in results if self.archive.is_published(each) is source] for source in (True, False))
+        merged = (measured for source in sources for measured in merge_results(source))
+        return [measured for measured in merged if measured.hardware.is_a_real_gpu or not self.question.gpu]
 
     def names_of(self, name: str) -> list[str]:
         """A package's own name, and then its others."""
@@ -156,11 +161,11 @@ class Adviser:
 
     def _find(self, stack: Mapping[str, str]) -> Part:
         exact = self.best(stack)
-        if exact and not exact.doubt:
+        if exact and not exact[0].doubt:
             return Part(stack, Basis.EXACT, exact)
         for neighbour in self._neighbours(stack):
-            if (finding := self.best(neighbour)) and not finding.doubt and not (exact and exact.problems):
-                return Part(stack, Basis.NEIGHBOUR, finding)
+            if (near := self.best(neighbour)) and not near[0].doubt and not (exact and exact[0].problems):
+                return Part(stack, Basis.NEIGHBOUR, near)
         return Part(stack, Basis.EXACT if exact else Basis.UNTESTED, exact)
 
     def _neighbours(self, stack: Mapping[str, str]) -> list[dict[str, str]]:
@@ -174,13 +179,19 @@ class Adviser:
                 ranked.append((gap, len(other.keys() - stack.keys()), label(other), other))
         return [other for *_, other in sorted(ranked, key=lambda row: row[:3])]
 
-    def best(self, stack: Mapping[str, str]) -> Finding | None:
-        usable = [measured for measured in self.measurements(stack) if self._fits(measured.latest)]
-        return self.examine(max(usable, key=self._closeness)) if usable else None
+    def best(self, stack: Mapping[str, str]) -> tuple[Finding, ...]:
+        """For the setting that is nearest the user's: what each source says of it, with the one that decides first."""
+        usable = [measured for measured in self.measurements(stack) if self._matches_user_packages(measured.latest)]
+        nearest = max(usable, key=self._closeness, default=None)
+        sources = [each for each in usable if nearest and each.setting == nearest.setting]
+        findings = [self.examine(each) for each in sources if not any(_measures_again(o, each) for o in sources)]
+        return tuple(
+            sorted(findings, key=lambda each: (each.verdict is not Verdict.BROKEN, bool(each.doubt), -each.ran))
+        )
 
-    def _fits(self, result: Result) -> bool:
-        """A run outside the matrix speaks only for its like: it may have gone wrong through its NumPy, say."""
-        if result.status is Status.ERROR or not result.variant:
+    def _matches_user_packages(self, result: Result) -> bool:
+        """A run outside the matrix is used only if its NumPy and other packages match the user's."""
+        if result.status is Status.ERROR or not result.departures:
             return result.status is not Status.ERROR
         own = self.question.packages
         if any(not admits(own.get(name, ""), version) for name, version in _packages_of(self.matrix, result).items()):
@@ -191,10 +202,11 @@ class Adviser:
         result, own = measured.latest, self.question.packages
         same_packages = any(is_exact(own.get(name, "")) for name in result.packages)
         return (
-            any(map(is_whole, measured.results)),
+            not measured.partial,
             bool(self.question.python) and f"{result.versions.get('python')}.".startswith(f"{self.question.python}."),
-            bool(result.variant) and same_packages,
-            measured.device == "cpu",
+            bool(result.departures) and same_packages,
+            measured.hardware is Hardware.CPU,
+            measured.hardware.is_a_real_gpu,
             not result.variant,
             result.date,
         )
@@ -204,14 +216,14 @@ class Adviser:
         question = self.question
         versions = {**{name: v for name, v in question.packages.items() if is_exact(v)}, **stack}
         versions |= {"python": question.python} if question.python else {}
-        findings = [part.finding for part in parts if part.finding]
-        exact = [part.finding.measured for part in parts if part.finding and part.basis is Basis.EXACT]
+        findings = [finding for part in parts for finding in part.findings]
+        exact = [finding.measured for part in parts if part.basis is Basis.EXACT for finding in part.findings]
         shown = {problem.known_issue for finding in findings for problem in finding.problems}
         problems = []
         for issue in self.issues.values():
             if issue.device not in ("", "gpu" if question.gpu else "cpu") or not issue.affects(self.matrix, versions):
                 continue
-            if (issue.id in shown and not issue.status) or any(self._settles(each, issue) for each in exact):
+            if (issue.id in shown and not issue.status) or any(self._already_tested(each, issue) for each in exact):
                 continue
             covered = [s for finding in findings for s in finding.measured.scenarios if issue.covers(s.id)]
             named = not question.features or any({*s.features} & {*question.features} for s in covered)
@@ -219,10 +231,10 @@ class Adviser:
             problems.append(from_issue(issue, decides, covered))
         return tuple(problems)
 
-    def _settles(self, measured: Measured, issue: KnownIssue) -> bool:
-        """A run that the issue applied to has the last word, unless it left out that issue's scenarios."""
+    def _already_tested(self, measured: Measured, issue: KnownIssue) -> bool:
+        """True if this run had the affected versions, and included the issue's scenarios."""
         result = measured.latest
-        applied = issue.affects(self.matrix, {**_packages_of(self.matrix, result), **result.versions})
+        applied = issue.affects(self.matrix, {**_packages_of(self.matrix, result), **result.versions}, result.probes)
         return applied and (bool(issue.status) or any(issue.covers(scenario.id) for scenario in result.scenarios))
 
 
@@ -246,10 +258,12 @@ def _pins(matrix: Matrix, result: Result) -> list[Requirement]:
     return [Requirement(text) for pin in matrix.pins_for(result.versions) for text in pin.add]
 
 
-def speaks_for_the_versions(result: Result) -> bool:
-    """Not a run with a planted fault, nor one that reads another cell's checkpoints."""
-    planted = any(word.startswith("--plant") for word in result.selection)
-    return not planted and not (result.selection and any("portability" in s.measurements for s in result.scenarios))
+def _measures_again(later: Measured, earlier: Measured) -> bool:
+    """Whether a newer, whole run covered every module of the other, which then has no more to say."""
+    modules = [{scenario.module for scenario in each.scenarios} for each in (later, earlier)]
+    newer = later.latest.date > earlier.latest.date and not is_from_the_future(later.latest)
+    covers = modules[1] <= modules[0] or later.latest.status.unusable
+    return newer and covers and later.latest.is_whole and supersedes(later.latest, earlier.latest)
 
 
 def _none_exact(parts: Sequence[Part]) -> bool:
@@ -257,4 +271,4 @@ def _none_exact(parts: Sequence[Part]) -> bool:
 
 
 def _states(parts: Sequence[Part], feature: str) -> set[State]:
-    return {part.finding.features[feature] for part in parts if part.finding and feature in part.finding.features}
+    return {each.features[feature] for part in parts for each in part.findings if feature in each.features}

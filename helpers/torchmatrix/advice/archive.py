@@ -4,34 +4,21 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
 
-import click
 from packaging.version import InvalidVersion, Version
 
 from torchmatrix import paths
 from torchmatrix.errors import BadInput
-from torchmatrix.results.files import read_result
+from torchmatrix.judge.judge import Judge
+from torchmatrix.readers.result_files import read_result
 from torchmatrix.results.record import Result
 
 Key = frozenset[tuple[str, Version]]
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 _PIN = r"([a-z][a-z0-9-]*?)-(\d[a-z0-9.]*)_"
 _FILE_NAME = re.compile(rf"(?=torch-)((?:{_PIN})+)py\d+\.\d+_[cg]pu-\d+([._].+)?")
-
-
-def archive_options(command: _Command) -> _Command:
-    command = click.option("--no-published", is_flag=True, help="Answer from your own results alone.")(command)
-    return click.option(
-        "--results",
-        type=click.Path(path_type=Path),
-        multiple=True,
-        metavar="DIR",
-        help=f"Your own results, read beside the published ones.  [default: {paths.DEFAULT_RESULTS}]",
-    )(command)
 
 
 def key_of(stack: Mapping[str, str]) -> Key:
@@ -44,7 +31,11 @@ def _key_of(pins: tuple[tuple[str, str], ...]) -> Key:
 
 
 class Archive:
-    def __init__(self, own: Sequence[Path], published: bool = True) -> None:
+    """Every result that it gives has been judged."""
+
+    def __init__(self, judge: Judge, own: Sequence[Path], published: bool = True) -> None:
+        self.judge = judge
+        self._published: set[int] = set()  # the identities of the results that were read from there
         self.notes: list[str] = []
         self._files: dict[Key, list[Path]] = {}
         self._read: dict[Path, Result] = {}
@@ -76,6 +67,9 @@ class Archive:
         key = key_of(stack)
         return [result for result in map(self._result, self._files.get(key, ())) if _key_or_none(result.stack) == key]
 
+    def is_published(self, result: Result) -> bool:
+        return id(result) in self._published
+
     def declared(self, names: Sequence[str], version: str) -> str:
         """The torch range that a library's release declares, under any of its names. Empty where it is not known."""
         if (names[0], version) not in self._declared:
@@ -93,7 +87,8 @@ class Archive:
 
     def _result(self, file: Path) -> Result:
         if file not in self._read:
-            self._read[file] = read_result(file)
+            self._read[file] = self.judge.apply(read_result(file))
+            self._published |= {id(self._read[file])} if paths.PUBLISHED_RESULTS in file.parents else set()
         return self._read[file]
 
 

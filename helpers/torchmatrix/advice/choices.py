@@ -9,9 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from packaging.version import Version
 
 from torchmatrix.advice.adviser import Adviser, Assessment, pairs_of
-from torchmatrix.advice.findings import Verdict
-from torchmatrix.advice.ranges import admits, is_exact, probes, series
-from torchmatrix.matrix.definition import Matrix
+from torchmatrix.judge.verdicts import Verdict
+from torchmatrix.matrix.ranges import admits, is_exact, probes, series
 
 
 def newest_first(adviser: Adviser, versions: Mapping[str, Sequence[str]]) -> list[dict[str, str]]:
@@ -49,10 +48,6 @@ def nearest_working(adviser: Adviser, wanted: Mapping[str, str]) -> Assessment |
         return sum(map(bool, moves.values())), bool(moves["torch"]), sum(moves.values())
 
     return next(working(adviser, sorted(newest_first(adviser, versions), key=cost), declared=True), None)
-
-
-def extra_pins(matrix: Matrix, stack: Mapping[str, str]) -> list[str]:
-    return list(dict.fromkeys(text for pin in matrix.pins_for(stack) for text in pin.add))
 
 
 def pip_command(requirements: Sequence[str]) -> str:

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from packaging.requirements import Requirement
 
 from torchmatrix.advice.adviser import Adviser, Assessment, Basis, broken_pins, pairs_of
-from torchmatrix.advice.findings import Finding, Problem, Verdict, examine
-from torchmatrix.advice.printing import label
-from torchmatrix.advice.ranges import admits, as_specifier, is_exact, lies_within, overlaps
-from torchmatrix.advice.readers.stack import Stack
+from torchmatrix.judge.verdicts import Finding, Problem, Verdict
 from torchmatrix.matrix.definition import Pin
+from torchmatrix.matrix.ranges import admits, as_specifier, is_exact, lies_within, overlaps
+from torchmatrix.readers.stack import Stack
+from torchmatrix.wording import label
 
 
 @dataclass
@@ -97,7 +97,7 @@ def _pin(
         (into.doubts if doubtful else into.warnings).append(f"{needs}, and {has}. {seen}{pin.why}")
     elif _measured_with(assessment, name, own) or (plain and _no_worse(plain, assessment)):
         into.warnings.append(f"{needs}, and this is {name} {own}. {pin.why}")
-    elif not recorded and (limit.startswith("==") or _has_a_sharper_record(adviser, pin, name, own)):
+    elif not recorded and (limit.startswith("==") or _issue_lists_bad_versions(adviser, pin, name, own)):
         # Such a pin names versions that work, and does not say that this one fails.
         into.doubts.append(f"{subject} was measured with {needed}, and this is {name} {own}. {pin.why}")
     else:
@@ -117,8 +117,8 @@ def _no_worse(plain: Finding, assessment: Assessment) -> bool:
     return plain.verdict is Verdict.WORKS and all(problem.title in pinned for problem in plain.problems)
 
 
-def _has_a_sharper_record(adviser: Adviser, pin: Pin, name: str, own: str) -> bool:
-    """Whether a known issue says which versions of this package harm the pin's subject."""
+def _issue_lists_bad_versions(adviser: Adviser, pin: Pin, name: str, own: str) -> bool:
+    """True if a known issue names the versions of this dependency that break the library."""
     conditions = (when for issue in adviser.issues.values() for when in issue.when if name in when)
     subjects = {each for subject in pin.when for each in adviser.names_of(subject)}
     return is_exact(own) and any(subjects & when.keys() for when in conditions)
@@ -127,7 +127,7 @@ def _has_a_sharper_record(adviser: Adviser, pin: Pin, name: str, own: str) -> bo
 def _plain_install(adviser: Adviser, versions: Mapping[str, str], name: str) -> Finding | None:
     """The worst that was measured without the extra pins, where that left this package outside its pin."""
     findings = [
-        examine(measured, adviser.issues)
+        adviser.archive.judge.examine(measured)
         for pair in pairs_of(versions)
         for measured in adviser.measurements(pair)
         if name in broken_pins(adviser.matrix, measured.latest)

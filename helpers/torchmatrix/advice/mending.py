@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
 
 from packaging.requirements import Requirement
 
 from torchmatrix.advice.adviser import Adviser, Assessment
-from torchmatrix.advice.choices import extra_pins, nearest_working, pip_command, working
-from torchmatrix.advice.evidence import assessment_json
-from torchmatrix.advice.ranges import admits, is_exact, lies_within
-from torchmatrix.advice.readers.stack import Stack
+from torchmatrix.advice.choices import nearest_working, pip_command, working
+from torchmatrix.advice.evidence import Grounds, grounds_of
 from torchmatrix.matrix.known_issues import OTHER_PACKAGES
+from torchmatrix.matrix.ranges import admits, is_exact, lies_within
+from torchmatrix.readers.stack import Stack
+
+
+@dataclass(frozen=True)
+class Mend:
+    changes: tuple[str, ...]
+    command: str
+    stack: Mapping[str, str]
+    measured: Grounds | None  # None where no result shows that the stack works then
 
 
 def mend(
     adviser: Adviser, stack: Stack, wanted: Mapping[str, str], present: Assessment | None, broken: bool
-) -> dict[str, Any] | None:
+) -> Mend | None:
     """None if no change is known to help. Where no stack is measured to work, the extra pins may still be offered."""
     clean, own = adviser.without_packages(), {name: stack.exact[name] for name in wanted if name in stack.exact}
     keepable = own == wanted and not any(adviser.is_compromised(*pin) for pin in own.items())
@@ -31,13 +39,9 @@ def mend(
         return None
     pins = [f"{name}=={version}" for name, version in versions.items()]
     moves_the_stack = any(change in pins for change in changes)
-    return {
-        "changes": changes,
-        # With the whole stack named, pip cannot move torch to suit a library.
-        "command": pip_command(list(dict.fromkeys([*(pins if moves_the_stack else []), *changes]))),
-        "stack": versions,
-        "measured": assessment_json(goal) if goal else None,
-    }
+    # With the whole stack named, pip cannot move torch to suit a library.
+    command = pip_command(list(dict.fromkeys([*(pins if moves_the_stack else []), *changes])))
+    return Mend(tuple(changes), command, versions, grounds_of(clean, goal) if goal else None)
 
 
 def _changes(adviser: Adviser, stack: Stack, versions: Mapping[str, str]) -> list[str]:
@@ -49,7 +53,7 @@ def _changes(adviser: Adviser, stack: Stack, versions: Mapping[str, str]) -> lis
             if unsafe or (moved and (each == name or (each in found and found[each] != version))):
                 changes.append(f"{each}=={version}")
     kept = all(name in stack.exact and admits(found[name], version) for name, version in versions.items())
-    for pin in map(Requirement, extra_pins(adviser.matrix, versions)):
+    for pin in map(Requirement, adviser.matrix.extra_pins(versions)):
         if pin.name in found:
             needed = not lies_within(found[pin.name], str(pin.specifier))
         else:  # an installed environment keeps what its listing left out, until something else is installed

@@ -1,107 +1,98 @@
-"""torchmatrix recommend."""
+"""Gives the newest measured set of versions that works, and the command that installs it."""
 
 from __future__ import annotations
 
 import importlib.metadata
 import shlex
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
 
-import click
-
-from torchmatrix.advice import evidence
-from torchmatrix.advice.adviser import Adviser, Assessment, Basis, Question
-from torchmatrix.advice.archive import Archive, archive_options
-from torchmatrix.advice.choices import extra_pins, newest_first, pip_command, working
-from torchmatrix.advice.findings import Verdict
-from torchmatrix.advice.printing import json_option, label, say, say_json, say_line, say_list
-from torchmatrix.advice.selection import Selection, parse_selection
-from torchmatrix.errors import Exit
-from torchmatrix.matrix.definition import load_matrix
-from torchmatrix.matrix.known_issues import load_known_issues
+from torchmatrix.advice.adviser import Adviser, Assessment
+from torchmatrix.advice.choices import newest_first, pip_command, working
+from torchmatrix.advice.evidence import Grounds, grounds_of
+from torchmatrix.advice.selection import Selection
+from torchmatrix.judge.verdicts import Verdict
 
 _MOST_COMPARED = 40  # where none works: enough for a choice, without reading every result twice over
 
 
-@click.command()
-@click.argument("selectors", nargs=-1, required=True)
-@evidence.feature_option
-@evidence.strict_option
-@evidence.gpu_option
-@archive_options
-@evidence.verbose_option
-@json_option
-def recommend(
-    selectors: tuple[str, ...],
-    features: tuple[str, ...],
-    strict: bool,
-    gpu: bool,
-    results: tuple[Path, ...],
-    no_published: bool,
-    verbose: bool,
-    as_json: bool,
-) -> None:
-    """Give the newest measured set of versions that works, and the command that installs it.
+@dataclass(frozen=True)
+class ExtraPin:
+    add: tuple[str, ...]
+    why: str
 
-    \b
-    torchmatrix recommend torch=2.1 lightning
-    torchmatrix recommend lightning fairscale --feature fsdp
 
-    Exit status: 0, one works; 1, all that were measured are broken; 2, bad input; 3, none is measured.
-    """
-    matrix = load_matrix()
-    selection = parse_selection(matrix, selectors)
-    question = Question(evidence.parse_features(features), strict, gpu, selection.python)
-    adviser = Adviser(matrix, Archive(results, not no_published), load_known_issues(matrix), question)
+@dataclass(frozen=True)
+class Choice(Grounds):
+    """One set of versions, and how to install it."""
+
+    stack: Mapping[str, str]
+    python: str
+    extra_pins: tuple[ExtraPin, ...]
+    beyond_declared: Mapping[str, str]
+    install: str | None  # None where pip would refuse it
+    lock: str
+
+
+@dataclass(frozen=True)
+class Recommended(Choice):
+    verdict: Verdict  # broken where no set works, and this one has the least wrong
+    features: tuple[str, ...]
+    warnings: tuple[str, ...]
+    within_declared: Choice | None  # the newest that pip accepts, where it does not accept this one
+
+
+@dataclass(frozen=True)
+class NoneMeasured:
+    features: tuple[str, ...]
+    verdict: Verdict = Verdict.UNKNOWN
+    stack: None = None
+
+
+def recommend(adviser: Adviser, selection: Selection) -> Recommended | NoneMeasured:
     stacks = newest_first(adviser, selection.among(adviser))
-    chosen = next(working(adviser, stacks, declared=False), None)
-    verdict = Verdict.WORKS
+    works = next(working(adviser, stacks, declared=False), None)
+    chosen = works or _least_broken(adviser, stacks)
     if chosen is None:
-        chosen = _least_broken(adviser, stacks)
-        verdict = Verdict.BROKEN if chosen else Verdict.UNKNOWN
-    answer: dict[str, Any] = {"verdict": verdict.value, "features": question.features, "stack": None}
-    if chosen:
-        answer |= _details(adviser, chosen)
-        answer["warnings"] = _warnings(adviser, chosen.stack, selection)
-        if selection.python not in ("", answer["python"]):
-            answer["warnings"].append(f"It was measured on Python {answer['python']}, and not on {selection.python}.")
-        accepted = next(working(adviser, stacks, declared=True), None) if answer["beyond_declared"] else None
-        answer["within_declared"] = _details(adviser, accepted) if accepted else None
-    if as_json:
-        say_json(answer)
-    else:
-        _print(answer, selectors, gpu, verbose)
-    raise SystemExit({Verdict.WORKS: Exit.OK, Verdict.BROKEN: Exit.RED}.get(verdict, Exit.NOTHING_RAN))
+        return NoneMeasured(adviser.question.features)
+    choice, warnings = _choice(adviser, chosen), _warnings(adviser, chosen.stack, selection)
+    if selection.python not in ("", choice.python):
+        warnings.append(f"It was measured on Python {choice.python}, and not on {selection.python}.")
+    accepted = next(working(adviser, stacks, declared=True), None) if choice.beyond_declared else None
+    return Recommended(
+        **vars(choice),
+        verdict=Verdict.WORKS if works else Verdict.BROKEN,
+        features=adviser.question.features,
+        warnings=tuple(warnings),
+        within_declared=_choice(adviser, accepted) if accepted else None,
+    )
 
 
 def _least_broken(adviser: Adviser, stacks: Sequence[Mapping[str, str]]) -> Assessment | None:
-    def harm(assessment: Assessment) -> tuple[bool, int]:
+    def extent(assessment: Assessment) -> tuple[bool, int]:
         deciding = [problem for problem in assessment.problems if problem.decides]
         return any(not problem.scenarios for problem in deciding), sum(len(problem.scenarios) for problem in deciding)
 
     assessments = map(adviser.assess, stacks[:_MOST_COMPARED])
-    return min((a for a in assessments if a.verdict(neighbours=True) is Verdict.BROKEN), key=harm, default=None)
+    return min((a for a in assessments if a.verdict(neighbours=True) is Verdict.BROKEN), key=extent, default=None)
 
 
-def _details(adviser: Adviser, assessment: Assessment) -> dict[str, Any]:
+def _choice(adviser: Adviser, assessment: Assessment) -> Choice:
     stack, matrix = assessment.stack, adviser.matrix
-    beyond = adviser.beyond_declared(stack)
-    details = evidence.assessment_json(assessment)
-    measured = next((part["measured"] for part in details["evidence"] if part["measured"]), None)
-    python = ".".join(measured["versions"]["python"].split(".")[:2]) if measured else ""
+    beyond, grounds = adviser.beyond_declared(stack), grounds_of(adviser, assessment)
+    python = next((part.measured.python for part in grounds.evidence if part.measured), "")
     unusual = [f"python={python}"] if python not in ("", matrix.cell(stack).python) else []
     export = shlex.join(["torchmatrix", "lock", "--export", *(f"{n}={v}" for n, v in stack.items()), *unusual])
-    requirements = [*(f"{name}=={version}" for name, version in stack.items()), *extra_pins(matrix, stack)]
-    return {
-        "stack": stack,
-        "python": python,
-        **details,
-        "extra_pins": [{"add": pin.add, "why": pin.why} for pin in matrix.pins_for(stack)],
-        "beyond_declared": beyond,
-        "install": None if beyond else pip_command(requirements),
-        "lock": f"{export} > lock.txt && pip install --no-deps -r lock.txt",
-    }
+    requirements = [*(f"{name}=={version}" for name, version in stack.items()), *matrix.extra_pins(stack)]
+    return Choice(
+        **vars(grounds),
+        stack=stack,
+        python=python,
+        extra_pins=tuple(ExtraPin(pin.add, pin.why) for pin in matrix.pins_for(stack)),
+        beyond_declared=beyond,
+        install=None if beyond else pip_command(requirements),
+        lock=f"{export} > lock.txt && pip install --no-deps -r lock.txt",
+    )
 
 
 def _warnings(adviser: Adviser, stack: Mapping[str, str], selection: Selection) -> list[str]:
@@ -124,33 +115,3 @@ def _warnings(adviser: Adviser, stack: Mapping[str, str], selection: Selection) 
         keep = "" if selection.names_torch else f" To keep it, add torch={own} to this question."
         warnings.append(f"Installing this would replace the torch {installed.version} in this environment.{keep}")
     return [*warnings, *adviser.archive.notes]
-
-
-def _print(answer: Mapping[str, Any], selectors: Sequence[str], gpu: bool, verbose: bool) -> None:
-    scope = f" for {', '.join(answer['features'])}" if answer["features"] else ""
-    if not answer["stack"]:
-        say(f"UNKNOWN{scope}: no {'GPU ' if gpu else ''}result decides for {' '.join(selectors)}. To measure it:")
-        say_line(shlex.join(["torchmatrix", "run", "gpu-2" if gpu else "cpu-2", *selectors]))
-        return
-    if answer["verdict"] == Verdict.WORKS:
-        basis = "" if answer["basis"] == Basis.EXACT else " It was measured only as a neighbour: see the evidence."
-        say(f"WORKS{scope}: {label(answer['stack'])} is the newest measured set that does.{basis}")
-    else:
-        say(f"BROKEN{scope}: no measured set works. Of the newest, {label(answer['stack'])} has the least wrong.")
-    evidence.say_problems("What is broken", answer["problems"])
-    python = f", on Python {answer['python']}" if answer["python"] else ""
-    if answer["install"]:
-        say()
-        say(f"Install it{python}")
-        say_line(answer["install"])
-    say()
-    say(f"Or with every dependency pinned{python}" if answer["install"] else f"Install it from its lock{python}")
-    say_line(answer["lock"])
-    say_list("Extra pins", (f"{', '.join(pin['add'])}: {pin['why']}" for pin in answer["extra_pins"]))
-    say_list("Warnings", answer["warnings"])
-    evidence.say_caveats(answer, verbose)
-    evidence.say_evidence(answer)
-    if accepted := answer["within_declared"]:
-        say()
-        say(f"The newest set that works within the declared ranges is {label(accepted['stack'])}")
-        say_line(accepted["install"])

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.distributed as dist
+
+from torchmatrix.results.record import Gap
 
 Tensors = Mapping[str, torch.Tensor]
 
@@ -40,23 +43,65 @@ def difference(actual: torch.Tensor, expected: torch.Tensor) -> float:
     return float(gaps.max()) if gaps.numel() else 0.0
 
 
-def assert_close(actual: Tensors, expected: Tensors, tolerance: float = EXACT, what: str = "the reference") -> float:
-    """Returns the largest difference. `what` ends the sentence "0.weight differs from ..."."""
+def assert_close(
+    actual: Tensors,
+    expected: Tensors,
+    tolerance: float = EXACT,
+    what: str = "the reference",
+    *,
+    relative: bool = False,
+    step: int | None = None,
+    by_step: Collection[str] = (),
+) -> float:
+    """Returns the largest difference. `what` ends the sentence "0.weight differs from ...".
+
+    With `relative`, each difference is a fraction of the largest value in that tensor of `expected`. A failure records
+    the `step` that the tensors are from. Those named in `by_step` hold a value for each step, and so give their own.
+    """
     __tracebackhide__ = True
     if not expected:
         raise AssertionError(f"there is nothing in {what} to compare with")
     if actual.keys() != expected.keys():
         missing, extra = sorted(expected.keys() - actual.keys()), sorted(actual.keys() - expected.keys())
-        raise AssertionError(f"the tensors differ from {what}: missing {missing}, extra {extra}")
-    largest = 0.0
+        raise _failure(f"the tensors differ from {what}: missing {missing}, extra {extra}", not_finite(actual))
+    gaps: dict[str, float] = {}
     for name, wanted in expected.items():
-        if actual[name].shape != wanted.shape:
-            raise AssertionError(f"{name} has shape {tuple(actual[name].shape)}, and {tuple(wanted.shape)} in {what}")
-        gap = difference(actual[name], wanted)
-        if not gap <= tolerance:
-            raise AssertionError(f"{name} differs from {what}: max {gap:.1e}, allowed {tolerance:.1g}")
-        largest = max(largest, gap)
-    return largest
+        if actual[name].shape == wanted.shape:
+            scale = difference(wanted, torch.zeros_like(wanted)) if relative else 1.0
+            gaps[name] = difference(actual[name], wanted) / (scale or 1.0)
+    first = next((name for name in expected if not gaps.get(name, math.nan) <= tolerance), None)
+    if first is None:
+        return max(gaps.values())
+    if first not in gaps:
+        shapes = f"{tuple(actual[first].shape)}, and {tuple(expected[first].shape)}"
+        raise _failure(f"{first} has shape {shapes} in {what}", not_finite(actual))
+    # A known issue may explain the first difference, so a worse one must not hide behind it.
+    worst = max(gaps, key=lambda name: math.inf if math.isnan(gaps[name]) else gaps[name])
+    if first in by_step:
+        step = next(
+            n for n, pair in enumerate(zip(actual[first], expected[first]), 1) if not difference(*pair) <= tolerance
+        )
+    message = f"{first} differs from {what}: max {gaps[first]:.1e}, allowed {tolerance:.1g}"
+    message += " of its largest value" if relative else ""
+    message += f"\nThe largest gap is in {worst}: {gaps[worst]:.1e}" if worst != first else ""
+    raise _failure(message, Gap(worst, gaps[worst] if math.isfinite(gaps[worst]) else None, tolerance, step))
+
+
+def assert_finite(tensors: Tensors) -> None:
+    """For the tensors that a comparison would only come to after another has failed."""
+    __tracebackhide__ = True
+    if gap := not_finite(tensors):
+        raise _failure(f"{gap.what} holds NaN or infinity", gap)
+
+
+def not_finite(tensors: Tensors) -> Gap | None:
+    return next((Gap(name) for name, tensor in tensors.items() if not tensor.isfinite().all()), None)
+
+
+def _failure(message: str, gap: Gap | None) -> AssertionError:
+    error = AssertionError(message)
+    vars(error)["gap"] = gap  # the plugin records it
+    return error
 
 
 def assert_trained(training: Training, by_more_than: float = EXACT) -> None:
@@ -71,11 +116,14 @@ def assert_same_training(
 ) -> float:
     """The same start, the same losses and the same end, which is further from the start than the tolerance."""
     __tracebackhide__ = True
-    assert_close(actual.initial, expected.initial, tolerance, f"{what} before training")
+    assert_close(actual.initial, expected.initial, tolerance, f"{what} before training", step=0)
     assert_trained(expected, tolerance)
-    largest = assert_close(actual.final, expected.final, tolerance, f"{what} after training")
     losses, wanted = ({"the loss": torch.tensor(run.losses, dtype=torch.float64)} for run in (actual, expected))
-    assert_close(losses, wanted, tolerance, what)
+    assert_finite(losses)
+    largest = assert_close(
+        actual.final, expected.final, tolerance, f"{what} after training", step=len(actual.losses) or None
+    )
+    assert_close(losses, wanted, tolerance, what, by_step=losses)
     return largest
 
 

@@ -20,7 +20,7 @@ from torch import nn
 from torchmatrix.kit.compare import Tensors, Training, assert_same_training
 from torchmatrix.kit.data import Batch
 from torchmatrix.kit.models import CLASSES, Mlp, loss_of
-from torchmatrix.results.drift import ROUNDING
+from torchmatrix.results.drift import DRIFT_LIMIT
 
 EPOCHS, STEPS_AN_EPOCH, BATCH_SIZE = 3, 4, 8
 DECAY_AN_EPOCH = 0.5
@@ -140,7 +140,7 @@ def record_and_check(model: nn.Module, run: FixedRun, ranks: int, record: Callab
     if all(tensor.isfinite().all() for tensor in final.values()):
         record("fingerprint", fingerprint(final))
     actual = Training(parameters_of(run.model()), final)
-    assert_same_training(actual, run.by_hand(ranks), ROUNDING, "the same steps written out in float64")
+    assert_same_training(actual, run.by_hand(ranks), DRIFT_LIMIT, "the same steps written out in float64")
 
 
 def _uniform(label: str, shape: Sequence[int]) -> torch.Tensor:

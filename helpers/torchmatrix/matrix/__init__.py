@@ -1,1 +1,1 @@
-"""Cells, selectors, locks, interpreters and environments. Never imports torch."""
+"""Loads the declared data: versions, locks, known issues and regressions."""

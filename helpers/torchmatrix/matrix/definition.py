@@ -19,6 +19,8 @@ from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.toml_file import checked, reading, texts
 
 FORMAT = 1
+_COMMANDS = {"faults": list, "portability": list}
+_USUAL_SECONDS = 25
 Condition = Mapping[str, SpecifierSet]
 
 
@@ -29,6 +31,8 @@ class Library:
     imports: Mapping[str, tuple[str, ...]]  # each distribution that it is published as -> the modules that must import
     compromised: tuple[str, ...]
     scenarios_need: tuple[str, ...]
+    title: str  # as the report writes its name
+    seconds: int  # roughly what its scenarios take on two cores, by which shards are balanced
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ class Matrix:
     pins: tuple[Pin, ...]
     builds: tuple[Condition, ...]
     extra_cells: tuple[Mapping[str, str], ...]
+    default_cells: Mapping[str, tuple[str, ...]]  # for a command that is given no selectors: the selectors of each cell
 
     @cached_property
     def distributions(self) -> dict[str, Library]:
@@ -83,6 +88,13 @@ class Matrix:
     def pins_for(self, versions: Mapping[str, str]) -> list[Pin]:
         return [pin for pin in self.pins if self.holds(pin.when, versions) and pin.distribution in ("", *versions)]
 
+    def extra_pins(self, versions: Mapping[str, str]) -> list[str]:
+        """The requirements of those pins."""
+        return list(dict.fromkeys(text for pin in self.pins_for(versions) for text in pin.add))
+
+    def title_of(self, name: str) -> str:
+        return self.libraries[name].title if name in self.libraries else name
+
     def built_in_cell(self, cell: Cell) -> tuple[str, ...]:
         """The libraries whose build imports torch."""
         return tuple(n for n, v in cell.libraries if any(self.holds(when, {n: v}) for when in self.builds))
@@ -92,8 +104,12 @@ def load_matrix(folder: Path | None = None) -> Matrix:
     folder = folder or paths.requirements()
     with reading(folder / "matrix.toml", FORMAT) as data:
         optional = {"exclude-newer": datetime.date, "libraries": dict, "cells": list, "pins": list, "builds": list}
+        optional["default-cells"] = dict
         checked(data, "the file", {"torch": list, "python": list}, optional)
-        libraries = {name: _library(name, table) for name, table in data.get("libraries", {}).items()}
+        shipped = {} if folder == paths.SHIPPED_REQUIREMENTS else load_matrix(paths.SHIPPED_REQUIREMENTS).libraries
+        libraries = {
+            name: _library(name, table, shipped.get(name)) for name, table in data.get("libraries", {}).items()
+        }
         names = ["python", "torch", *(name for library in libraries.values() for name in library.imports)]
 
         def rules(key: str, required: Mapping[str, type], optional: Mapping[str, type]) -> list[dict[str, Any]]:
@@ -115,6 +131,10 @@ def load_matrix(folder: Path | None = None) -> Matrix:
             ),
             builds=tuple(rule["when"] for rule in rules("builds", {"when": dict}, {})),
             extra_cells=tuple(_stack(rule["versions"], names) for rule in rules("cells", {"versions": dict}, {})),
+            default_cells={
+                command: texts(cells, "[default-cells]")
+                for command, cells in checked(data.get("default-cells", {}), "[default-cells]", {}, _COMMANDS).items()
+            },
         )
 
 
@@ -124,10 +144,11 @@ def parse_condition(table: Mapping[str, Any], names: list[str]) -> Condition:
     return dict(zip(table, map(SpecifierSet, texts(list(table.values()), "a table of version ranges"))))
 
 
-def _library(name: str, table: Any) -> Library:
+def _library(name: str, table: Any, shipped: Library | None) -> Library:
+    """A matrix of the user's own need not repeat the title and the time of a library that ours has."""
     where = f"[libraries.{name}]"
     optional = {"imports": list, "also-published-as": dict, "compromised": list, "scenarios-need": list}
-    checked(table, where, {"versions": list}, optional)
+    checked(table, where, {"versions": list}, {**optional, "title": str, "seconds": int})
     imports = {name: table.get("imports", [name.replace("-", "_")]), **table.get("also-published-as", {})}
     return Library(
         name=name,
@@ -135,6 +156,8 @@ def _library(name: str, table: Any) -> Library:
         imports={distribution: texts(modules, where) for distribution, modules in imports.items()},
         compromised=_versions(table.get("compromised", []), where),
         scenarios_need=_requirements(table.get("scenarios-need", []), where),
+        title=table.get("title", shipped.title if shipped else name),
+        seconds=table.get("seconds", shipped.seconds if shipped else _USUAL_SECONDS),
     )
 
 

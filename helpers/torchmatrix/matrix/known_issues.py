@@ -1,18 +1,23 @@
-"""Recorded upstream faults, and how they change a result."""
+"""Recorded upstream faults."""
 
 from __future__ import annotations
 
-import dataclasses
+import math
+import numbers
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from torchmatrix import paths
+from torchmatrix.errors import did_you_mean
 from torchmatrix.matrix.definition import Condition, Matrix, parse_condition
 from torchmatrix.matrix.toml_file import checked, reading, texts
-from torchmatrix.results.record import STALE, Outcome, Result, Scenario, Status
+from torchmatrix.results.probes import PROBES
+from torchmatrix.results.record import Status, Word
 
 FORMAT = 1
 # Packages that results record beside the stack, and that a known issue may therefore depend on.
@@ -28,7 +33,24 @@ OTHER_PACKAGES = (
 )
 
 
-@dataclass(frozen=True)
+class Harm(Word):
+    """What a known issue does to its user, the worst first."""
+
+    WRONG_RESULTS = "wrong-results"  # silently
+    LOSES_WORK = "loses-work"
+    STOPS = "stops"  # with an error or a hang
+    CHANGED = "changed"  # on purpose
+
+    @property
+    def rank(self) -> int:
+        return list(Harm).index(self)
+
+    @property
+    def label(self) -> str:
+        return ("silently wrong", "loses work", "stops the run", "changed on purpose")[self.rank]
+
+
+@dataclass(frozen=True, eq=False)
 class KnownIssue:
     id: str
     title: str
@@ -42,15 +64,31 @@ class KnownIssue:
     device: str = ""  # "cpu" or "gpu", where it shows on only one
     intended: bool = False  # a deliberate change of behaviour
     may_hit: tuple[str, ...] = ()  # further ids, which may as well pass
+    harm: Harm = Harm.WRONG_RESULTS
+    max_gap: float = math.inf  # the largest difference from the reference that it explains
+    nan: bool = False  # it explains values that are NaN or infinite
+    python_probe: str = ""  # where a result has this probe, that decides in place of Python's version
 
-    def affects(self, matrix: Matrix, versions: Mapping[str, str]) -> bool:
-        return any(matrix.holds(condition, versions) for condition in self.when)
+    def affects(self, matrix: Matrix, versions: Mapping[str, str], probes: Mapping[str, bool] | None = None) -> bool:
+        if not probes or self.python_probe not in probes:
+            return any(matrix.holds(condition, versions) for condition in self.when)
+        others = ({name: wanted for name, wanted in each.items() if name != "python"} for each in self.when)
+        return probes[self.python_probe] and any(matrix.holds(condition, versions) for condition in others)
 
     def covers(self, scenario_id: str) -> bool:
-        return _fits(scenario_id, self.scenarios)
+        """Whether this scenario must go wrong where the issue holds."""
+        return bool(self._covered.fullmatch(scenario_id))
 
-    def explains(self, scenario: Scenario) -> bool:
-        return _fits(scenario.id, (*self.scenarios, *self.may_hit)) and bool(self.error.search(scenario.reason))
+    def may_explain(self, scenario_id: str) -> bool:
+        return bool(self._reached.fullmatch(scenario_id))
+
+    @cached_property
+    def _covered(self) -> re.Pattern[str]:
+        return _pattern_of(self.scenarios)
+
+    @cached_property
+    def _reached(self) -> re.Pattern[str]:
+        return _pattern_of([*self.scenarios, *self.may_hit])
 
 
 def load_known_issues(matrix: Matrix, folder: Path | None = None) -> list[KnownIssue]:
@@ -66,50 +104,24 @@ def load_known_issues(matrix: Matrix, folder: Path | None = None) -> list[KnownI
     return list(issues.values())
 
 
-def apply_known_issues(result: Result, issues: Sequence[KnownIssue], matrix: Matrix) -> Result:
-    """What went wrong in just the recorded way becomes a known issue. What was recorded, and now passes, fails."""
-    absent = dict.fromkeys(OTHER_PACKAGES, "0") if result.packages else {}  # so that "==0" means "not installed"
-    versions = {**absent, **result.packages, **result.versions}
-    expected = [issue for issue in issues if result.target.startswith(issue.device) and issue.affects(matrix, versions)]
-    if result.status in (Status.UNINSTALLABLE, Status.BROKEN_IMPORT):
-        fitting = (
-            issue.id for issue in expected if issue.status is result.status and issue.error.search(result.reason)
-        )
-        return dataclasses.replace(result, known_issue=next(fitting, ""))
-    scenarios = [_judge(scenario, expected) for scenario in result.scenarios]
-    if result.status is Status.RAN:
-        whole_cell = (issue for issue in expected if issue.status)
-        scenarios += [_stale(Scenario(f"known_issues.toml::{issue.id}", Outcome.PASSED), issue) for issue in whole_cell]
-    return dataclasses.replace(result, scenarios=tuple(scenarios))
-
-
-def _fits(scenario_id: str, patterns: Sequence[str]) -> bool:
-    return any(re.fullmatch(".*".join(map(re.escape, each.split("*"))), scenario_id) for each in patterns)
-
-
-def _judge(scenario: Scenario, issues: Sequence[KnownIssue]) -> Scenario:
-    for issue in issues if scenario.outcome.went_wrong else ():
-        if issue.explains(scenario):
-            return dataclasses.replace(scenario, outcome=Outcome.KNOWN_ISSUE, known_issue=issue.id)
-    expected = next((issue for issue in issues if issue.covers(scenario.id)), None)
-    if expected and scenario.outcome is Outcome.PASSED:
-        return _stale(scenario, expected)
-    if not (expected and scenario.outcome.went_wrong):
-        return scenario
-    reason = f"{scenario.reason}\nThis is not how the known issue {expected.id} goes wrong."
-    return dataclasses.replace(scenario, outcome=Outcome.FAILED, reason=reason)
-
-
-def _stale(scenario: Scenario, issue: KnownIssue) -> Scenario:
-    reason = f"{STALE} {issue.id} expects it to go wrong. Narrow that issue's versions, or remove it."
-    return dataclasses.replace(scenario, outcome=Outcome.FAILED, reason=reason, known_issue=issue.id)
+def _pattern_of(ids: Sequence[str]) -> re.Pattern[str]:
+    return re.compile("|".join(".*".join(map(re.escape, each.split("*"))) for each in ids) or "$^.")
 
 
 def _issue(table: Any, names: list[str]) -> KnownIssue:
     where = f"the issue {table.get('id', 'with no id')}" if isinstance(table, dict) else "[[issue]]"
     required = {**dict.fromkeys(("id", "title", "error", "cause", "workaround"), str), "when": object}
     optional = {"scenarios": list, "may-hit": list, "status": str, "link": str, "device": str, "intended": bool}
-    checked(table, where, required, optional)
+    checked(
+        table, where, required, {**optional, "harm": str, "max-gap": numbers.Real, "nan": bool, "python-probe": str}
+    )
+    for key, choices in (("harm", [harm.value for harm in Harm]), ("python-probe", list(PROBES))):
+        if table.get(key, choices[0]) not in choices:
+            raise ValueError(f"{key!r} in {where} cannot be {table[key]!r}. {did_you_mean(table[key], choices)}")
+    if isinstance(table.get("max-gap"), bool) or not 0 < table.get("max-gap", 1) <= sys.float_info.max:
+        raise ValueError(f"'max-gap' in {where} must be a number above 0.")
+    # A file from before harms has none. Where nothing says better, the worst is assumed.
+    harm = Harm.CHANGED if table.get("intended") else Harm.STOPS if "status" in table else Harm.WRONG_RESULTS
     conditions = table["when"] if isinstance(table["when"], list) else [table["when"]]
     if not all(isinstance(condition, dict) for condition in conditions):
         raise ValueError(f"'when' in {where} must be a table of version ranges, or a list of them.")
@@ -140,4 +152,8 @@ def _issue(table: Any, names: list[str]) -> KnownIssue:
         device=table.get("device", ""),
         intended=table.get("intended", False),
         may_hit=texts(table.get("may-hit", []), where),
+        harm=Harm(table.get("harm", harm)),
+        max_gap=float(table.get("max-gap", math.inf)),
+        nan=table.get("nan", False),
+        python_probe=table.get("python-probe", ""),
     )

@@ -13,11 +13,16 @@ from pathlib import Path
 from filelock import FileLock
 
 from torchmatrix.errors import BadInput
+from torchmatrix.matrix.text import decoded
 from torchmatrix.results.files import write_atomically
 
 FORMAT = 1
 _PIN = re.compile(r"[a-z0-9][a-z0-9-]*==[\w.+!]+")
 _HASH = re.compile(r"[0-9a-f]{64}")
+
+
+class DamagedLock(BadInput):
+    """Locking its cell again mends it."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ class LockFolder:
         if not path.exists():
             return None
         try:
-            lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+            lines = [line.strip() for line in decoded(path.read_bytes()).splitlines() if line.strip()]
             header = json.loads(lines[0].removeprefix("#"))
             if header["format"] > FORMAT:
                 raise BadInput(
@@ -76,7 +81,7 @@ class LockFolder:
                 uninstallable=header.get("uninstallable", ""),
             )
         except (OSError, ValueError, LookupError, TypeError) as error:
-            raise BadInput(f"The lock {path} is damaged: {error}. Restore it, or run `torchmatrix lock`.") from None
+            raise DamagedLock(f"The lock {path} is damaged: {error}. Restore it, or run `torchmatrix lock`.") from None
 
     def write(self, name: str, lock: Lock) -> Lock:
         """Stores the lock, and returns it as it will be read."""
@@ -104,7 +109,7 @@ class LockFolder:
         with FileLock(self.folder / ".writing"):
             for path in set(self.folder.glob("cells/*.txt")) - wanted:
                 path.unlink()
-            used = {pin for path in self.folder.glob("cells/*.txt") for pin in path.read_text().split()}
+            used = {pin for path in self.folder.glob("cells/*.txt") for pin in decoded(path.read_bytes()).split()}
             self._write_hashes({pin: found for pin, found in self._hashes.items() if pin in used})
 
     def _path(self, name: str) -> Path:
@@ -112,7 +117,7 @@ class LockFolder:
 
     @cached_property
     def _hashes(self) -> dict[str, tuple[str, ...]]:
-        text = self._hash_file.read_text(encoding="utf-8-sig", errors="replace") if self._hash_file.exists() else ""
+        text = decoded(self._hash_file.read_bytes()) if self._hash_file.exists() else ""
         rows = (line.split() for line in text.splitlines())
         return {row[0]: tuple(row[1:]) for row in rows if len(row) > 1 and all(map(_HASH.fullmatch, row[1:]))}
 

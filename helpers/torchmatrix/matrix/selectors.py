@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -22,7 +23,11 @@ class Selector:
     text: str
     name: str
     ranges: tuple[SpecifierSet, ...]  # any one may hold
-    exact: str = ""
+    releases: tuple[str, ...] = ()  # where each of the versions that it lists is exact
+
+    @property
+    def exact(self) -> str:
+        return self.releases[0] if len(self.releases) == 1 else ""
 
     def admits(self, version: str | None) -> bool:
         if version is None:
@@ -36,11 +41,12 @@ def select_cells(matrix: Matrix, texts: Sequence[str]) -> list[Cell]:
     """The cells that meet every selector, in running order. Never empty."""
     selectors = [parse_selector(matrix, text) for text in texts]
     _refuse_two_distributions(matrix, selectors)
-    exact = {selector.name: selector.exact for selector in selectors}
+    exact = {selector.name: selector.releases for selector in selectors}
     if "torch" in exact and all(exact.values()) and len(exact) == len(selectors):
-        return [matrix.cell(exact)]
+        named = {matrix.cell(dict(zip(exact, versions))) for versions in itertools.product(*exact.values())}
+        return sorted(named, key=lambda cell: cell.order)
     cells = _under_names(matrix, exact)
-    for selector in selectors:
+    for selector in itertools.chain.from_iterable(map(_alternatives, selectors)):
         if not any(selector.admits(cell.versions.get(selector.name)) for cell in cells):
             raise BadInput(f"No cell matches {selector.text}. {_nearest(selector, cells)}")
     chosen = [cell for cell in cells if all(s.admits(cell.versions.get(s.name)) for s in selectors)]
@@ -50,6 +56,13 @@ def select_cells(matrix: Matrix, texts: Sequence[str]) -> list[Cell]:
             "For one outside the matrix, give an exact version of each package, as in torch=2.1.2 lightning=2.0.7."
         )
     return chosen
+
+
+def default_cells(matrix: Matrix, command: str) -> list[Cell]:
+    """Those that matrix.toml lists for a command, or else the newest torch: alone, and with each newest library."""
+    torch = f"torch={_latest(matrix, 'torch')}"
+    newest = [torch, *(f"{torch} {name}={_latest(matrix, name)}" for name in matrix.libraries)]
+    return [cell for line in matrix.default_cells.get(command, newest) for cell in select_cells(matrix, line.split())]
 
 
 def parse_selector(matrix: Matrix, text: str) -> Selector:
@@ -73,8 +86,8 @@ def parse_selector(matrix: Matrix, text: str) -> Selector:
         versions = [_latest(matrix, name) if part.lower() == "latest" else Version(part) for part in parts]
         exact = [len(version.release) >= (2 if name == "python" else 3) for version in versions]
         ranges = [SpecifierSet(f"=={v}" if whole else f"=={v.base_version}.*") for v, whole in zip(versions, exact)]
-        single = exact == [True] and value.lower() != "latest"
-        return Selector(text, name, tuple(ranges), versions[0].public if single else "")
+        named = all(exact) and "latest" not in value.lower()
+        return Selector(text, name, tuple(ranges), tuple(version.public for version in versions) if named else ())
     except (InvalidVersion, InvalidSpecifier):
         newest = ".".join(map(str, _latest(matrix, name).release[:2]))
         raise BadInput(
@@ -89,6 +102,13 @@ def selectors_for(matrix: Matrix, versions: dict[str, str]) -> list[str]:
     usual = next((version for when, version in matrix.pythons if matrix.holds(when, stack)), None)
     unusual = {"python": python} if python not in ("", usual) else {}
     return [f"{name}={version}" for name, version in {**stack, **unusual}.items()]
+
+
+def _alternatives(selector: Selector) -> list[Selector]:
+    """torch=2.1,2.5 as torch=2.1 and torch=2.5, so that neither is dropped in silence."""
+    if len(selector.ranges) == 1:
+        return [selector]
+    return [Selector(f"{selector.name}={str(r)[2:].removesuffix('.*')}", selector.name, (r,)) for r in selector.ranges]
 
 
 def _range(text: str) -> SpecifierSet:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
+import numbers
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,22 +11,42 @@ from pathlib import Path
 from typing import Any
 
 from torchmatrix.errors import BadInput, did_you_mean
+from torchmatrix.matrix.text import decoded
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
 
-_KINDS = {str: "text in quotes", list: "a list", dict: "a table", bool: "true or false", int: "a whole number"}
+_MOST_PARTS = 100
+_LONG_KEY = re.compile(
+    rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.){{0,200}}"|'[^'\n]{{0,200}}')[ \t]*){{{_MOST_PARTS}}}"""
+)
+_KINDS: dict[type, str] = {
+    str: "text in quotes",
+    list: "a list",
+    dict: "a table",
+    bool: "true or false",
+    int: "a whole number",
+}
+_KINDS[numbers.Real] = "a number"
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    """Raises ValueError. The parser's memory grows with the square of a key's length, so long ones never reach it."""
+    if _LONG_KEY.search(text):
+        raise ValueError(f"a key has over {_MOST_PARTS} parts. Shorten it")
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply. Flatten it") from None
 
 
 @contextmanager
 def reading(path: Path, newest_format: int) -> Iterator[dict[str, Any]]:
     """Yields the file's contents. A ValueError in the block becomes a message that names the file."""
     try:
-        raw = path.read_bytes()
-        utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        data = tomllib.loads(raw.decode("utf-16" if utf16 else "utf-8-sig"))
+        data = parse_toml(decoded(path.read_bytes()))
         found = data.pop("format", 1)
         if not isinstance(found, int) or found > newest_format:
             raise BadInput(
@@ -34,8 +55,6 @@ def reading(path: Path, newest_format: int) -> Iterator[dict[str, Any]]:
         yield data
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeError:
-        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except ValueError as error:
         raise BadInput(f"{path}: {error}") from None
 

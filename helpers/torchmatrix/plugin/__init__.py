@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 
 import pytest
@@ -24,6 +25,12 @@ _MARKS = (
 )
 
 
+def _seconds(text: str) -> float:
+    if not float(text) > 0:
+        raise argparse.ArgumentTypeError(f"it takes a number of seconds above 0, not {text}")
+    return float(text)
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     # The prefix keeps these apart from the --slow or --device of the repository that uses the plugin.
     add = parser.getgroup("torchmatrix").addoption
@@ -32,9 +39,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--tm-share-gpus", action="store_true", help="put a test's ranks on one GPU, over gloo")
     add("--tm-simulate-gpus", action="store_true", help="run on simulated GPUs, which find a wrong device without one")
     add("--tm-launcher", choices=[launcher.value for launcher in Launcher], default="fork", help="the default launcher")
-    add("--tm-timeout", type=float, default=120, metavar="SECONDS", help="for tests whose mark gives none")
+    add("--tm-timeout", type=_seconds, default=120, metavar="SECONDS", help="for tests whose mark gives none")
     add("--tm-slow", action="store_true", help="also run the tests marked RunIf(slow=True)")
     add("--tm-record", metavar="FILE", help="append each outcome to FILE, as a line of JSON")
+    add("--tm-answers", metavar="FILE", help="after each red outcome, wait for a line in FILE: go or stop")
     add("--tm-unusable-gpus", metavar="REASON", help="treat the machine as having no GPU, for this reason")
     add("--tm-required-gpus", type=int, default=0, metavar="N", help="with fewer GPUs, tests are errors and not skips")
     parser.addini("tm_preload", "modules that the fork server imports, once for all ranks", type="args")
@@ -59,7 +67,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if hasattr(config, "workerinput"):
         plugins.append(TimingAlone())
     elif config.option.tm_record:
-        plugins.append(Recorder(config.option.tm_record))
+        plugins.append(Recorder(config))
     plugins.append(Launching(config, machine, plugins))
     for plugin in plugins:
         config.pluginmanager.register(plugin)

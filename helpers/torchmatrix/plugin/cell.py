@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import gc
 import importlib
 import importlib.metadata
 import json
@@ -17,11 +16,13 @@ from pathlib import Path
 import pytest
 from packaging.requirements import InvalidRequirement, Requirement
 
+from torchmatrix.blame import causes_of, import_blames_machine, with_cause
 from torchmatrix.hardware import find_gpus, simulated_gpus
 from torchmatrix.inject.gpus import simulated_count
 from torchmatrix.plugin.gpu_trial import GpuProblem, try_gpus
 from torchmatrix.plugin.recording import append_event
-from torchmatrix.ranks.processes import die_with_parent, skip_garbage_collection
+from torchmatrix.ranks.processes import die_with_parent, importing, skip_garbage_collection
+from torchmatrix.results.probes import PROBES
 
 
 def main() -> int:
@@ -34,27 +35,31 @@ def main() -> int:
         versions={"python": platform.python_version(), **_versions(list(orders["imports"]))},
         packages=_versions(orders["packages"]),
         declared={name: _declared_torch(name) for name in _versions(list(orders["imports"])) if name != "torch"},
+        probes={name: probe() for name, probe in PROBES.items()},
     )
-    gc.disable()  # imports make many objects, and next to no garbage
-    for module in (module for modules in orders["imports"].values() for module in modules):
-        append_event(events, "importing", module=module)
-        try:
-            importlib.import_module(module)
-        except (Exception, SystemExit) as error:
-            frames = [
-                frame for frame in traceback.extract_tb(error.__traceback__)[1:] if "importlib" not in frame.filename
-            ]
-            places = "".join(f"\n  {frame.filename}:{frame.lineno} in {frame.name}" for frame in frames[-6:])
-            append_event(events, "import-failed", reason=f"import {module}: {type(error).__name__}: {error}{places}")
-            return 1
-    gc.freeze()
-    gc.enable()
+    with importing():
+        for module in (module for modules in orders["imports"].values() for module in modules):
+            append_event(events, "importing", module=module)
+            try:
+                importlib.import_module(module)
+            except (Exception, SystemExit) as error:
+                _report_failed_import(events, module, error)
+                return 1
     append_event(events, "imported")
     problem = _gpu_problem(orders["gpus"]) if orders["gpus"] else None
     if problem and not problem.mismatch:
         append_event(events, "machine-fault", reason=problem.message)
         return 1
     return pytest.main([*orders["pytest"], *([f"--tm-unusable-gpus={problem.message}"] if problem else [])])
+
+
+def _report_failed_import(events: str, module: str, error: BaseException) -> None:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__)[1:] if "importlib" not in frame.filename]
+    places = "".join(f"\n  {frame.filename}:{frame.lineno} in {frame.name}" for frame in frames[-6:])
+    said = [f"{type(each).__name__}: {each}" for each in causes_of(error)]
+    machine = next(filter(import_blames_machine, said), "")
+    reason = f"import {module}: {with_cause(said[0], machine)}{places}"
+    append_event(events, "machine-fault" if machine else "import-failed", reason=reason)
 
 
 def _versions(names: list[str]) -> dict[str, str]:

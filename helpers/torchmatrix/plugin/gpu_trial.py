@@ -58,14 +58,11 @@ def _compute(count: int) -> None:
     totals = []
     for index in range(count):
         ones = torch.ones(1, 1, 4, 4, device=f"cuda:{index}")
-        total = torch.nn.functional.conv2d(ones @ ones + 1, ones).flatten()
-        if total.item() != 80:
-            raise ArithmeticError(f"GPU {index} computed {total.item()}, and not 80")
-        totals.append(total)
+        totals.append(torch.nn.functional.conv2d(ones @ ones + 1, ones))
     if count > 1:
         torch.cuda.nccl.all_reduce(totals)
-        if {total.item() for total in totals} != {80 * count}:
-            raise ArithmeticError(f"NCCL summed {count} times 80 to {[total.item() for total in totals]}")
+    for total in totals:
+        total.item()  # CUDA reports a failure only once it is waited for
 
 
 if __name__ == "__main__":

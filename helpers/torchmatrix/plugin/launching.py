@@ -21,7 +21,7 @@ from torchmatrix.hardware import Gpu, visibility_variables
 from torchmatrix.plugin import planning, verdicts
 from torchmatrix.plugin.machine import Machine
 from torchmatrix.plugin.runif import asked
-from torchmatrix.ranks import fixtures
+from torchmatrix.ranks import fixtures, pytest_internals
 from torchmatrix.ranks.diagnosis import Diagnosis, diagnose
 from torchmatrix.ranks.job import Job, Launcher, Plan
 from torchmatrix.ranks.leases import lease_gpus, lease_port
@@ -86,15 +86,17 @@ class Launching:
         if self._machine.vanished:
             raise pytest.fail.Exception(self._machine.vanished, pytrace=False)
         if reason := planning.reason_to_skip(item, plan, self._machine):
-            raise pytest.skip.Exception(reason, _use_item_location=True)
+            raise pytest_internals.skip_at_the_test(reason)
         if plan and isinstance(item, pytest.Function):
+            if lack := pytest_internals.missing_from_pytest(item):
+                raise pytest.fail.Exception(lack, pytrace=False)
             self._left_to_ranks = fixtures.left_to_ranks(item)
             item.runtest = functools.partial(self._run, item, plan)  # type: ignore[method-assign]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any], request: Any) -> bool | None:
         if fixturedef.argname in self._left_to_ranks and fixturedef.scope == "function":
-            return fixtures.supply(fixturedef, request, None)
+            return pytest_internals.supply_fixture(fixturedef, request, None)
         return None
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -143,7 +145,7 @@ class Launching:
             port=port,
             environ=_environment(gpus, port),
             cwd=Path.cwd(),
-            basetemp=self._config._tmp_path_factory.getbasetemp(),  # type: ignore[attr-defined]
+            basetemp=pytest_internals.base_temporary_folder(self._config),
             fixtures=fixtures.copies_for_ranks(item),
             pytest_args=(*invocation.args, *(["--no-cov"] if self._config.pluginmanager.has_plugin("_cov") else [])),
             pytest_dir=invocation.dir,

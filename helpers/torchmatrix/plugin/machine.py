@@ -8,7 +8,7 @@ import pytest
 
 from torchmatrix.hardware import Inventory, find_gpus, simulated_gpus
 from torchmatrix.inject.gpus import simulated_count
-from torchmatrix.plugin.installed import torch_is_cpu_only
+from torchmatrix.installed import torch_is_cpu_only
 
 
 class Machine:

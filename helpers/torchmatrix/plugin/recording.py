@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
+import time
+from pathlib import Path
 from typing import Any
 
 import pytest
 
+from torchmatrix.blame import with_cause
 from torchmatrix.plugin.planning import UNTESTED
 from torchmatrix.results.record import Outcome
 
@@ -17,16 +20,24 @@ def append_event(path: str, event: str, **fields: Any) -> None:
 
 
 class Recorder:
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, config: pytest.Config) -> None:
+        self._config, self._path = config, config.option.tm_record
         self._open: dict[str, dict[str, Any]] = {}
+        self._questions = 0
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._session = session
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        append_event(self._path, "collected", count=len(session.items))
+        self.pytest_xdist_node_collection_finished([item.nodeid for item in session.items])
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
-        append_event(self._path, "collected", count=len(ids))
+        only_listed = self._config.option.collectonly or self._config.getoption("setuponly", False)
+        append_event(self._path, "collected", count=len(ids), ids=[] if only_listed else ids)
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        append_event(self._path, "started", id=nodeid)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         # The libraries have been imported by now, so a module that cannot be is the suite's fault.
@@ -46,6 +57,19 @@ class Recorder:
         if report.when not in ("setup", "call"):  # teardown, or xdist's report of a crashed worker
             del self._open[report.nodeid]
             append_event(self._path, "scenario" if scenario.get("outcome") else "untested", scenario=scenario)
+            if self._config.option.tm_answers and Outcome(scenario.get("outcome") or Outcome.PASSED).red:
+                self._ask_whether_to_stop()
+
+    def _ask_whether_to_stop(self) -> None:
+        """Only the controller knows the known issues, which do not count towards -x."""
+        append_event(self._path, "asking")
+        self._questions += 1
+        file = Path(self._config.option.tm_answers)
+        while len(answers := file.read_text().split("\n") if file.exists() else []) <= self._questions:
+            time.sleep(0.02)
+        if "stop" in answers:
+            running: Any = self._config.pluginmanager.get_plugin("dsession") or self._session
+            running.shouldstop = "stopping at a red outcome"
 
 
 def _verdict(report: pytest.TestReport) -> dict[str, Any]:
@@ -60,6 +84,8 @@ def _verdict(report: pytest.TestReport) -> dict[str, Any]:
         return {**facts, **_skipped(report), "evidence": None}
     crash = getattr(report.longrepr, "reprcrash", None)
     reason = (crash.message if crash else report.longreprtext)[:2000]
+    if machine := facts.pop("machine", ""):
+        return {**facts, "outcome": Outcome.ERROR, "reason": with_cause(reason, machine)}
     return {**facts, "outcome": Outcome.FAILED if report.when == "call" else Outcome.ERROR, "reason": reason}
 
 

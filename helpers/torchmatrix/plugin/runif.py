@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,11 +13,10 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from torchmatrix.errors import did_you_mean
-from torchmatrix.plugin.installed import installed_version, release_of
+from torchmatrix.installed import installed_version, library_names, release_of
 
 _FLAGS = ("bf16_cuda", "mpi", "standalone", "skip_windows", "linux_only", "slow")
 _BOUNDS = {"min_python": ("python", ">="), "min_torch": ("torch", ">="), "max_torch": ("torch", "<")}
-_LIBRARIES = ("lightning", "fairscale", "colossalai")
 
 
 def RunIf(
@@ -31,21 +31,23 @@ def RunIf(
     min_python: str | None = None,
     min_torch: str | None = None,
     max_torch: str | None = None,
-    lightning: bool | str = False,
-    fairscale: bool | str = False,
-    colossalai: bool | str = False,
-    **unknown: object,
+    packages: Mapping[str, bool | str] | None = None,
+    **libraries: bool | str,
 ) -> pytest.MarkDecorator:
     """A decorator, or a mark for `pytest.param`, that skips a test unless every condition holds.
 
-    `max_torch` is exclusive. A library is True for any version, or a specifier such as ">=2.0,<2.3". Nightly and vendor
-    builds count as their release. Nothing is asked of the machine until the test is about to run.
+    `max_torch` is exclusive. Each library of the matrix is a keyword, and `packages` takes any other by its name.
+    Either is True for any version, or a specifier such as ">=2.0,<2.3". Nightly and vendor builds count as their
+    release. Nothing is asked of the machine until the test is about to run.
     """
-    given = {name: value for name, value in locals().items() if name != "unknown"}
+    given = {name: value for name, value in locals().items() if name != "libraries"}
     __tracebackhide__ = True
-    for name in unknown:
-        raise TypeError(f"RunIf has no keyword {name!r}. {did_you_mean(name, given)}")
-    conditions = {name: value for name, value in given.items() if value is not None and value is not False}
+    for name in libraries.keys() - _library_keywords():
+        hint = did_you_mean(name, [*given, *_library_keywords()])
+        raise TypeError(f"RunIf has no keyword {name!r}. {hint} For any other package: packages={{{name!r}: True}}.")
+    conditions = {
+        name: value for name, value in {**given, **libraries}.items() if value is not None and value is not False
+    }
     for name, value in conditions.items():
         if expected := _misuse(name, value):
             raise TypeError(f"RunIf({name}={value!r}): it takes {expected}.")
@@ -63,12 +65,17 @@ def unmet_by_software(conditions: Mapping[str, Any]) -> Iterator[str]:
         if keyword in _BOUNDS:
             name, operator = _BOUNDS[keyword]
             yield from _unmet_version(name, f"{operator}{release_of(value)}")
-        elif keyword in _LIBRARIES:
-            yield from _unmet_version(keyword, "" if value is True else value)
+        elif keyword == "packages" or keyword in _library_keywords():
+            for name, wanted in (value if keyword == "packages" else {_library_keywords()[keyword]: value}).items():
+                yield from _unmet_version(name, "" if wanted is True else wanted) if wanted else ()
         elif keyword == "skip_windows" and sys.platform == "win32":
             yield "a system other than Windows"
         elif keyword == "linux_only" and sys.platform != "linux":
             yield f"Linux (found {sys.platform})"
+
+
+def _library_keywords() -> dict[str, str]:
+    return {re.sub(r"\W", "_", name): name for name in library_names()}
 
 
 def _unmet_version(name: str, wanted: str) -> Iterator[str]:
@@ -83,10 +90,13 @@ def _misuse(name: str, value: object) -> str:
     """What the keyword takes, if this value is not that."""
     if name in _FLAGS:
         return "" if value is True else "True or False"
+    if name == "packages":
+        fits = isinstance(value, Mapping) and not any(_misuse("", wanted) for wanted in value.values())
+        return "" if fits else 'names with True or a specifier, such as {"transformers": ">=4.40"}'
     if name == "min_cuda_gpus":
         return "" if type(value) is int and value >= 0 else "a whole number"
     expected = 'a version in quotes, such as "2.1"' if name in _BOUNDS else 'True, or a specifier such as ">=2.1"'
-    if value is True and name in _LIBRARIES:
+    if isinstance(value, bool) and name not in _BOUNDS:
         return ""
     if not isinstance(value, str) or not value.strip():  # the number 2.10 would be 2.1
         return expected

@@ -16,10 +16,11 @@ import pytest
 from torchmatrix import paths
 from torchmatrix.errors import TorchmatrixError
 from torchmatrix.inject import gpus
-from torchmatrix.inject.gpus import limits, served
+from torchmatrix.inject.gpus import limits
 from torchmatrix.inject.gpus.building import native_part
+from torchmatrix.installed import require_served_torch
 from torchmatrix.plugin import verdicts
-from torchmatrix.plugin.installed import installed_version, torch_cuda
+from torchmatrix.ranks.pytest_internals import skip_at_the_test
 from torchmatrix.ranks.world import gpu_allocations
 from torchmatrix.results.record import Evidence, Outcome
 
@@ -45,14 +46,6 @@ def simulate_gpus(options: Any) -> None:
     os.environ.clear()
     os.environ.update(environ)
     gpus.start()
-
-
-def require_served_torch() -> None:
-    version, cuda = installed_version("torch"), torch_cuda()
-    if version is None:
-        raise served.refusal("an environment without torch")
-    if not served.serves(version, cuda):
-        raise served.refusal(f"torch {version}, built {f'for CUDA {cuda}' if cuda else 'without CUDA'}")
 
 
 class Simulation:
@@ -91,4 +84,4 @@ class Simulation:
             said = "".join(traceback.format_exception(*outcome.excinfo)) if isinstance(error, Exception) else ""
         if what := limits.limit_met(self._notes, said):
             reason = f"{Outcome.NEEDS_HARDWARE}: needs a real GPU (simulated ones cannot run {what})"
-            outcome.force_exception(pytest.skip.Exception(reason, _use_item_location=True))
+            outcome.force_exception(skip_at_the_test(reason))

@@ -10,8 +10,10 @@ from typing import Any
 
 import pytest
 
+from torchmatrix.blame import machine_cause
 from torchmatrix.ranks.diagnosis import Diagnosis
-from torchmatrix.ranks.ending import Ending, Kind
+from torchmatrix.ranks.ending import Ending, Kind, gap_of
+from torchmatrix.ranks.pytest_internals import skip_at_the_test
 from torchmatrix.results.files import to_json
 from torchmatrix.results.record import Evidence
 
@@ -34,7 +36,7 @@ def conclude(
     if isinstance(verdict, Diagnosis):
         raise _as_exception(verdict)
     if verdict.kind is Kind.SKIPPED:
-        raise pytest.skip.Exception(verdict.message, _use_item_location=True)
+        raise skip_at_the_test(verdict.message)
     if verdict.kind is Kind.XFAILED:
         pytest.xfail(verdict.message)
 
@@ -49,6 +51,7 @@ def annotate(report: pytest.TestReport, item: pytest.Item, call: pytest.CallInfo
     if call.excinfo and isinstance(call.excinfo.value, RanksFailed):
         diagnosis = call.excinfo.value.diagnosis
         facts.update(outcome=diagnosis.outcome.value, reason=diagnosis.summary, failures=to_json(diagnosis.failures))
+        facts.update(gap=to_json(diagnosis.gap), exception=diagnosis.exception.partition(" ")[0].partition(":")[2])
         headline = diagnosis.summary.partition("\n")[0]
         # The ranks' own tracebacks take the place of this process's, which only shows the plugin.
         shown = pytest.ExceptionInfo.from_exception(
@@ -56,6 +59,9 @@ def annotate(report: pytest.TestReport, item: pytest.Item, call: pytest.CallInfo
         )
         report.longrepr = item.repr_failure(shown)
         report.longrepr.reprcrash.message = headline  # type: ignore[union-attr]
+    elif call.excinfo and report.failed:
+        facts.update(gap=to_json(gap_of(call.excinfo.value)), exception=call.excinfo.typename)
+        facts["machine"] = machine_cause(call.excinfo.value)
     report.torchmatrix = facts  # type: ignore[attr-defined]
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from torchmatrix.ranks.ending import Ending, Kind
 from torchmatrix.ranks.stacks import Stack, parse_dump
 from torchmatrix.ranks.supervisor import Observed, RankState
-from torchmatrix.results.record import Outcome, RankFailure
+from torchmatrix.results.record import Gap, Outcome, RankFailure
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Diagnosis:
     text: str = ""
     failures: tuple[RankFailure, ...] = ()
     exception: str = ""  # as in Ending
+    gap: Gap | None = None  # the largest on any rank
 
 
 def diagnose(seen: Observed, timeout: float) -> Diagnosis | Ending:
@@ -74,7 +75,8 @@ def _failure(bad: Sequence[tuple[RankState, Ending]], waiting: Sequence[RankStat
     outcome = (
         Outcome.ERROR if first.blames_machine else Outcome.CRASHED if first.kind is Kind.CRASHED else Outcome.FAILED
     )
-    return Diagnosis(outcome, titles[0], "\n\n".join(filter(None, sections)), failures, first.exception)
+    gap = max((ending.gap for _, ending in causes if ending.gap), key=lambda gap: gap.severity, default=None)
+    return Diagnosis(outcome, titles[0], "\n\n".join(filter(None, sections)), failures, first.exception, gap)
 
 
 def _partial_skip(declined: Sequence[tuple[RankState, Ending]], states: Sequence[RankState]) -> Diagnosis:
@@ -101,7 +103,9 @@ def _hang(headline: str, stuck: Sequence[RankState], seen: Observed, finished_me
     failures = tuple(
         RankFailure(rank, f"hung in {stack.place}", str(stack)) for stack, ranks in groups for rank in ranks
     )
-    return Diagnosis(Outcome.HUNG, f"{headline}; {'; '.join(places)}", "\n\n".join(sections), failures)
+    # Until the process group is up, only the harness and plain torch have run.
+    outcome = Outcome.HUNG if all(state.joined for state in stuck) else Outcome.ERROR
+    return Diagnosis(outcome, f"{headline}; {'; '.join(places)}", "\n\n".join(sections), failures)
 
 
 def _grouped(states: Sequence[RankState]) -> list[tuple[Stack, list[int]]]:

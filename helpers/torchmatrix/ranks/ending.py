@@ -9,6 +9,7 @@ import time
 from dataclasses import dataclass, field
 
 from torchmatrix.blame import is_machine_fault
+from torchmatrix.results.record import Gap
 
 _LOST_PEER = re.compile(
     r"Connection (closed|reset|refused)|Broken pipe|Socket (unexpectedly )?closed|Read error|connectFullMesh"
@@ -34,6 +35,7 @@ class Ending:
     detail: str = ""
     exception: str = ""  # "module:class" of the exception and of each of its bases, separated by spaces
     at: float = field(default_factory=time.time)
+    gap: Gap | None = None
 
     @property
     def bad(self) -> bool:
@@ -53,6 +55,12 @@ class Ending:
         return self.kind is Kind.ERROR or (
             "builtins:AssertionError" not in self.exception and is_machine_fault(self.message)
         )
+
+
+def gap_of(error: BaseException) -> Gap | None:
+    """What one of the kit's comparisons found, if this is its failure."""
+    gap = vars(error).get("gap")
+    return gap if isinstance(gap, Gap) else None
 
 
 def describe_exit(status: int) -> str:

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import contextlib
 import pickle
-from typing import Any
 
 import pytest
+
+from torchmatrix.ranks.pytest_internals import fixture_definitions
 
 _TEMPORARY_FOLDERS = {"tmp_path", "tmpdir", "tmp_path_factory", "tmpdir_factory"}
 _BOUND_TO_A_PROCESS = {"world", "monkeypatch", "mocker", "caplog", "recwarn", "record_property", "subtests"}
@@ -24,14 +25,14 @@ def left_to_ranks(item: pytest.Function) -> set[str]:
         needs = _with_dependencies(item, name)
         if needs & _TEMPORARY_FOLDERS and not needs & _BOUND_TO_A_PROCESS:
             needed_here |= needs
-    definitions = item._fixtureinfo.name2fixturedefs
+    definitions = fixture_definitions(item)
     return {name for name, found in definitions.items() if found[-1].scope == "function"} - needed_here
 
 
 def copies_for_ranks(item: pytest.Function) -> dict[str, bytes]:
     """The pickled values of the fixtures that ran in the pytest process. A rank sets up the others itself."""
     copies = {}
-    for name, definitions in item._fixtureinfo.name2fixturedefs.items():
+    for name, definitions in fixture_definitions(item).items():
         needs = _with_dependencies(item, name)
         prepares_files = bool(needs & _TEMPORARY_FOLDERS)
         if definitions[-1].scope == "function" and (not prepares_files or needs & _BOUND_TO_A_PROCESS):
@@ -43,16 +44,10 @@ def copies_for_ranks(item: pytest.Function) -> dict[str, bytes]:
     return copies
 
 
-def supply(fixturedef: pytest.FixtureDef[Any], request: Any, value: object) -> bool:
-    """Gives a fixture its value without running it. Returns what `pytest_fixture_setup` must, to end the hook."""
-    fixturedef.cached_result = (value, fixturedef.cache_key(request), None)
-    return True
-
-
 def _with_dependencies(item: pytest.Function, name: str) -> set[str]:
     found, pending = set(), [name]
     while pending:
         if (current := pending.pop()) not in found:
             found.add(current)
-            pending += [arg for each in item._fixtureinfo.name2fixturedefs.get(current, ()) for arg in each.argnames]
+            pending += [arg for each in fixture_definitions(item).get(current, ()) for arg in each.argnames]
     return found

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import ctypes
 import gc
 import os
 import signal
@@ -17,24 +16,14 @@ from typing import Any
 import psutil
 
 from torchmatrix.inject.gpus import driver_is_started
+from torchmatrix.keeper import children, signal_when_parent_dies
 
 if sys.platform != "win32":
     import resource
 
-_PR_SET_PDEATHSIG = 1
-_PR_SET_CHILD_SUBREAPER = 36
-_libc = ctypes.CDLL(None) if sys.platform == "linux" else None
-
-
-def adopt_orphans() -> None:
-    """Descendants whose parent dies become this process's children, even those that left its session."""
-    if _libc:
-        _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-
 
 def die_with_parent() -> None:
-    if _libc:
-        _libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+    signal_when_parent_dies(signal.SIGKILL)
 
 
 def wake_without_preempting() -> None:
@@ -63,17 +52,6 @@ def skip_garbage_collection() -> None:
     """For an interpreter that lives for one test. Collecting, during torch's imports and at exit, doubles its time."""
     gc.disable()
     atexit.register(gc.freeze)
-
-
-def kill_descendants() -> None:
-    """Kills and reaps one generation after another, as each is adopted."""
-    while children := _children():
-        for pid in children:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.kill(pid, signal.SIGKILL)
-        for pid in children:
-            with contextlib.suppress(ChildProcessError):
-                os.waitpid(pid, 0)
 
 
 def kill_session(leader: int) -> None:
@@ -110,11 +88,4 @@ def torch_refuses_cuda_to_forks() -> bool:
 
 def has_started_children() -> bool:
     """Whether this process has had child processes, ended or not."""
-    return bool(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss or _children())
-
-
-def _children() -> list[int]:
-    try:  # psutil would read every process on the machine, for each test
-        return [int(pid) for pid in Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()]
-    except OSError:
-        return [child.pid for child in psutil.Process().children(recursive=True)]
+    return bool(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss or children())

@@ -18,9 +18,9 @@ from typing import Any, Literal, NoReturn
 
 import pytest
 
-from torchmatrix.blame import machine_cause
-from torchmatrix.ranks import fixtures, processes
-from torchmatrix.ranks.ending import Ending, Kind
+from torchmatrix.blame import machine_cause, with_cause
+from torchmatrix.ranks import processes, pytest_internals
+from torchmatrix.ranks.ending import Ending, Kind, gap_of
 from torchmatrix.ranks.job import Job, Launcher
 from torchmatrix.ranks.wire import Wire
 from torchmatrix.ranks.world import World, gpu_allocations, refresh_after_fork, start_process_group
@@ -64,7 +64,7 @@ class Rank:
             value = pickle.loads(self.job.fixtures[fixturedef.argname])
         except Exception:  # not copied, or not of use here: the fixture runs as usual
             return None
-        return fixtures.supply(fixturedef, request, value)
+        return pytest_internals.supply_fixture(fixturedef, request, value)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> NoReturn:
@@ -88,8 +88,7 @@ class Rank:
     def _settle_in(self, config: pytest.Config) -> None:
         _redirect_output(config, self.output)
         os.chdir(self.job.cwd)
-        # A fresh factory would wipe the folder that the pytest process and the other ranks are using.
-        config._tmp_path_factory._basetemp = self.job.basetemp  # type: ignore[attr-defined]
+        pytest_internals.use_base_temporary_folder(config, self.job.basetemp)
         config.option.runxfail = True  # an xfail mark is about the whole test, so the pytest process applies it
         config.stash[WORLD] = World(self.rank, self.job.plan.size, self.job.gpus)
         if not self.job.gpus:
@@ -102,6 +101,7 @@ class Rank:
     def _set_up(self, item: pytest.Item) -> None:
         if self.job.plan.init:
             start_process_group(self.job, item.config.stash[WORLD])
+        self._send("joined")
         self._allocations = gpu_allocations() if self.job.gpus else 0
         item.ihook.pytest_runtest_setup(item=item)
 
@@ -220,17 +220,7 @@ class _FreshRank(Rank):
 
 def _redirect_output(config: pytest.Config, output: int) -> None:
     """Sends all of this rank's output to the supervisor, in place of pytest's capture."""
-    descriptors = [1, 2]
-    manager: Any = config.pluginmanager.get_plugin("capturemanager")
-    if manager is not None:
-        # Log handlers that were made during collection hold the capture's own files.
-        for capture in (manager._global_capturing.out, manager._global_capturing.err):
-            with contextlib.suppress(AttributeError, OSError):
-                descriptors.append(capture.tmpfile.fileno())
-        _kept.append(manager._global_capturing)
-        manager._method, manager._global_capturing = "no", None
-        manager.start_global_capturing()
-    for descriptor in descriptors:
+    for descriptor in (1, 2, *pytest_internals.stop_capturing(config)):
         os.dup2(output, descriptor)
     os.close(output)
     _kept.extend([sys.stdout, sys.stderr])
@@ -268,9 +258,9 @@ def _ending(report: pytest.TestReport, call: pytest.CallInfo[Any]) -> Ending:
     message = crash.message if crash else error.exconly() if error else detail
     bases = " ".join(f"{base.__module__}:{base.__qualname__}" for base in error.type.__mro__) if error else ""
     machine = machine_cause(error.value) if error else ""
-    message = message if machine in message else f"{machine}\nwhich led to: {message}"
     kind = Kind.ERROR if call.when == "setup" or machine else Kind.FAILED
-    return Ending(kind, _shorten(message, _LONGEST_MESSAGE), detail, bases, call.stop)
+    message = _shorten(with_cause(message, machine), _LONGEST_MESSAGE)
+    return Ending(kind, message, detail, bases, call.stop, gap_of(error.value) if error else None)
 
 
 def _shorten(text: str, limit: int) -> str:

@@ -28,6 +28,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from torchmatrix.keeper import adopt_orphans, kill_descendants
 from torchmatrix.ranks import launchers, processes
 from torchmatrix.ranks.job import Job, Launcher
 from torchmatrix.ranks.wire import Message, Wire, attach
@@ -137,7 +138,7 @@ def _fork(child: Callable[[], None]) -> int:
 
 def _keep(wire: Wire, folder: Path, prepare: Callable[[], RunRank], preload: Sequence[str]) -> None:
     os.setsid()  # Ctrl-C is for pytest. This process must stay to clean up.
-    processes.adopt_orphans()
+    adopt_orphans()
     log = os.open(folder / "server.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     for descriptor, source in ((0, os.open(os.devnull, os.O_RDONLY)), (1, log), (2, log)):
         os.dup2(source, descriptor)
@@ -153,7 +154,7 @@ def _keep(wire: Wire, folder: Path, prepare: Callable[[], RunRank], preload: Seq
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     while status := os.waitpid(_fork(_Server(wire, run_rank).serve), 0)[1]:
-        processes.kill_descendants()
+        kill_descendants()
         wire.send("server-died", status=os.waitstatus_to_exitcode(status))
     shutil.rmtree(folder, ignore_errors=True)
 
@@ -167,7 +168,7 @@ class _Server:
         self._wakeup = (-1, -1)
 
     def serve(self) -> None:
-        processes.adopt_orphans()
+        adopt_orphans()
         self._wakeup = os.pipe()
         os.set_blocking(self._wakeup[1], False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -224,7 +225,7 @@ class _Server:
                     self._wire.send("launcher-exited", status=status)
 
     def _sweep(self) -> None:
-        processes.kill_descendants()
+        kill_descendants()
         for wire in self._ranks.values():
             wire.close()
         self._ranks.clear()

@@ -13,12 +13,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from torchmatrix.clock import TICK, RunningClock
 from torchmatrix.ranks.ending import Ending, Kind, describe_exit
 from torchmatrix.ranks.job import Job
 from torchmatrix.ranks.output import RankOutput
 from torchmatrix.ranks.rank import STACK_SIGNAL
 from torchmatrix.ranks.server import ForkServer
 from torchmatrix.ranks.wire import Message, Wire
+from torchmatrix.results.record import Gap
 
 START_SECONDS = 300  # for fresh interpreters to import and collect, which the test's timeout does not count
 TEARDOWN_SECONDS = 10
@@ -35,6 +37,7 @@ class RankState:
     wire: Wire
     output: RankOutput
     pid: int = 0  # known once it has started
+    joined: bool = False  # past the start of the process group
     running: bool = False  # past its set-up
     ending: Ending | None = None
     kept_to_the_cpu: bool = False  # known once it has ended
@@ -61,6 +64,7 @@ class Supervisor:
         self._live_output = live_output
         self._seen = Observed(job.plan.processes)
         self._ranks = self._seen.ranks
+        self._clock = RunningClock()
         self._selector = selectors.DefaultSelector()
         self._cleanup = contextlib.ExitStack()
 
@@ -84,11 +88,11 @@ class Supervisor:
             self._seen.harness_fault = f"the ranks did not start within {START_SECONDS} s{self._launch_log()}"
 
     def _await_endings(self) -> None:
-        deadline = time.monotonic() + self._job.plan.timeout
+        deadline = self._clock.now() + self._job.plan.timeout
         while not self._wait(
-            lambda: self._ended() or self._troubled(), min(_FOR_OTHER_SKIPS, deadline - time.monotonic())
+            lambda: self._ended() or self._troubled(), min(_FOR_OTHER_SKIPS, deadline - self._clock.now())
         ):
-            if time.monotonic() >= deadline:
+            if self._clock.now() >= deadline:
                 break
             self._dismiss_skippers()
         if self._troubled():
@@ -127,8 +131,8 @@ class Supervisor:
         try:
             self._server.sweep()
         finally:
-            deadline = time.monotonic() + 1
-            while self._pump(0) and time.monotonic() < deadline:
+            deadline = self._clock.now() + 1
+            while self._pump(0) and self._clock.now() < deadline:
                 pass
             for rank in sorted(self._ranks):
                 self._ranks[rank].output.finish()
@@ -157,8 +161,8 @@ class Supervisor:
         pending = [state for state in states if state.pid]
         for state in pending:
             self._signal(state, STACK_SIGNAL)
-        deadline = time.monotonic() + (0.25 if self._troubled() else 2)
-        while pending and time.monotonic() < deadline:
+        deadline = self._clock.now() + (0.25 if self._troubled() else 2)
+        while pending and self._clock.now() < deadline:
             time.sleep(0.02)
             for state in list(pending):
                 before, state.stack = state.stack, self._read_stack(state)
@@ -179,9 +183,9 @@ class Supervisor:
         return f"\n{log.read_text(errors='replace')[-4000:]}" if log.exists() else ""
 
     def _wait(self, condition: Callable[[], bool], seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
-        while not condition() and (left := deadline - time.monotonic()) > 0:
-            self._pump(left)
+        deadline = self._clock.now() + seconds
+        while not condition() and (left := deadline - self._clock.now()) > 0:
+            self._pump(min(left, TICK))
         return condition()
 
     def _pump(self, seconds: float) -> bool:
@@ -245,6 +249,8 @@ class Supervisor:
         event = message["event"]
         if event == "started":
             state.pid = message["pid"]
+        elif event == "joined":
+            state.joined = True
         elif event == "running":
             state.running = True
         elif event == "ended":
@@ -255,11 +261,17 @@ class Supervisor:
         elif event == "exited" and not state.teardown:
             how = describe_exit(message["status"])
             state.stack = self._read_stack(state)
-            state.teardown = Ending(Kind.CRASHED, how)
-            if not state.pid:
-                state.ending = Ending(Kind.ERROR, f"{how} before it reached the test", self._launch_log())
-            state.ending = state.ending or Ending(Kind.CRASHED, f"{how} before the test ended")
+            # No library kills itself so. It is the kernel, a person, or this supervisor after a skip.
+            from_outside = message["status"] == -signal.SIGKILL and not state.released
+            kind, hint = (Kind.ERROR, ", from outside: memory may have run out") if from_outside else (Kind.CRASHED, "")
+            state.teardown = Ending(kind, f"{how}{hint}")
+            if not state.joined:
+                state.ending = state.ending or Ending(
+                    Kind.ERROR, f"{how} before it reached the test", self._launch_log()
+                )
+            state.ending = state.ending or Ending(kind, f"{how} before the test ended{hint}")
 
 
 def _ending(message: Message) -> Ending:
-    return Ending(**{**message["ending"], "kind": Kind(message["ending"]["kind"])})
+    fields = message["ending"]
+    return Ending(**{**fields, "kind": Kind(fields["kind"]), "gap": fields["gap"] and Gap(**fields["gap"])})

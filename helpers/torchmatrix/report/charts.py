@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from torchmatrix.report.squares import Square
 from torchmatrix.report.trends import DriftSeries, OverheadSeries
-from torchmatrix.results.drift import ROUNDING, Agreement
+from torchmatrix.results.drift import DRIFT_LIMIT, Agreement
 
 LEFT, TOP, BOTTOM = 70, 18, 212
 _LEAST_WIDTH, _LEAST_STEP, _LEAST_GROUP = 900, 7, 74
@@ -97,7 +97,7 @@ def drift_chart(series: DriftSeries) -> Chart:
         _caption(fixed, series.upgraded),
         points,
         [(power, f"1e{power}" if power > _FLOOR else "0") for power in range(_FLOOR, 1, 2)],
-        (math.log10(ROUNDING), "limit of rounding"),
+        (math.log10(DRIFT_LIMIT), "limit of rounding"),
     )
 
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from torchmatrix.report import trends
 from torchmatrix.report.grids import Report, Row
-from torchmatrix.report.squares import Flag, Grade, Hardware, Mark, Square
+from torchmatrix.report.squares import Flag, Grade, Mark, Square
 from torchmatrix.results.drift import Agreement
-from torchmatrix.results.record import Evidence
+from torchmatrix.results.record import Evidence, Hardware
 
 MOST_FINDINGS = 12
 _MOST_ROWS = 4  # named in one finding
@@ -38,8 +38,8 @@ def coverage(report: Report) -> str:
         partial = sum(Flag.PARTIAL in mark.flags for mark in marks)
         only = f" ({partial} with only some scenarios)" if partial else ""
         sentences.append(f"{_cells(len(marks))} measured on {hardware.label}{only}: {split}.")
-    if not {Hardware.GPU, Hardware.GPU_SHARED} & {*report.hardware}:
-        sentences.append("None was measured on a GPU.")
+    if not any(hardware.is_a_real_gpu for hardware in report.hardware):
+        sentences.append(f"None was measured on a {'real ' if Hardware.GPU_SIMULATED in report.hardware else ''}GPU.")
     return " ".join(sentences)
 
 
@@ -64,7 +64,7 @@ def _newest(report: Report, hardware: Hardware) -> Iterator[str]:
 def _flagged(report: Report, hardware: Hardware) -> Iterator[str]:
     titles = {
         Flag.DECLARED_BUT_BROKEN: "Declared but broken",
-        Flag.UNDECLARED_BUT_WORKS: "Works, or mostly works, though undeclared",
+        Flag.UNDECLARED_BUT_WORKS: "Works though undeclared",
         Flag.PLAIN_INSTALL_WORSE: "A plain install does worse than one with the extra pins",
     }
     for flag, title in titles.items():
@@ -120,7 +120,7 @@ def _flagged_as(flag: Flag) -> Callable[[Mark], bool]:
 
 
 def _plural(grade: Grade, count: int) -> str:
-    return grade.label if count == 1 else grade.label.removesuffix("s")
+    return grade.label if count == 1 else grade.label.replace("works", "work")
 
 
 def _cells(count: int) -> str:

@@ -8,17 +8,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from torchmatrix.judge.judge import Judge
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.known_issues import KnownIssue
 from torchmatrix.matrix.locks import LockFolder
-from torchmatrix.report.squares import Hardware, Run, Square, torch_range, version_order
-from torchmatrix.results.archive import portability_of
+from torchmatrix.report.squares import Run, Square, torch_range, version_order
 from torchmatrix.results.merging import merge_results, oldest_first
-from torchmatrix.results.record import Result
+from torchmatrix.results.record import Hardware, Result
 
 Key = tuple[tuple[str, str], ...]
 
-_NAMES = {"lightning": "Lightning", "fairscale": "FairScale", "colossalai": "ColossalAI"}
 _FEATURES = {"ddp": "DDP", "fsdp": "FSDP", "zero": "ZeRO", "pipeline": "pipeline", "checkpoints": "checkpoints"}
 _FEATURE_WORDS = {**{name: name for name in _FEATURES}, "pipe": "pipeline", "checkpoint": "checkpoints"}
 
@@ -26,12 +25,13 @@ _FEATURE_WORDS = {**{name: name for name in _FEATURES}, "pipe": "pipeline", "che
 @dataclass(frozen=True)
 class Row:
     library: str  # empty for torch alone
+    title: str  # the library's
     version: str
     squares: tuple[Square, ...]
 
     @property
     def label(self) -> str:
-        return f"{library_title(self.library)} {self.version}" if self.library else "torch alone"
+        return f"{self.title} {self.version}" if self.library else "torch alone"
 
     @property
     def declares(self) -> str:
@@ -42,12 +42,9 @@ class Row:
 @dataclass(frozen=True)
 class Grid:
     library: str
+    title: str
     torches: tuple[str, ...]
     rows: tuple[Row, ...]  # the newest leads
-
-    @property
-    def title(self) -> str:
-        return library_title(self.library) or "torch alone"
 
     @cached_property
     def squares(self) -> list[Square]:
@@ -87,32 +84,31 @@ class Report:
 
     @cached_property
     def issues(self) -> list[tuple[KnownIssue, list[Square]]]:
-        """Those that were met, the most widespread first."""
+        """Those that were met: the most harmful first, and then the most widespread."""
         met: dict[str, tuple[KnownIssue, list[Square]]] = {}
         for square in self.squares:
             for issue in square.issues:
                 met.setdefault(issue.id, (issue, []))[1].append(square)
-        return sorted(met.values(), key=lambda pair: (-len(pair[1]), pair[0].id))
+        return sorted(met.values(), key=lambda pair: (pair[0].harm.rank, -len(pair[1]), pair[0].id))
 
     @property
     def date(self) -> str:
         return self.results[-1].date[:10] if self.results else ""
 
 
-def build_report(results: Iterable[Result], matrix: Matrix, issues: Sequence[KnownIssue]) -> Report:
-    ordered = oldest_first(map(_with_features, results))
-    # Portability has a grid of its own. On a square, it would count scenarios that the square's command never runs.
-    runs = _runs([result for result in ordered if not (result.selection and portability_of(result))], matrix)
+def build_report(results: Iterable[Result], judge: Judge) -> Report:
+    matrix, by_id = judge.matrix, judge.by_id
+    ordered = oldest_first(_with_features(judge.apply(result)) for result in results if not result.has_changed_rules)
+    runs = _runs([result for result in ordered if result.is_compatibility_run], judge)
     declared, locks = _from_locks(matrix)
     for result in ordered:
         declared.update({(name, result.stack.get(name, "")): wanted for name, wanted in result.declared.items()})
-    by_id = {issue.id: issue for issue in issues}
 
     def square(key: Key) -> Square:
         own = tuple(runs.get(key, ()))
-        ids = dict.fromkeys(id_ for run in own for id_ in run.issue_ids)
+        met = [by_id[id_] for id_ in dict.fromkeys(id_ for run in own for id_ in run.issue_ids) if id_ in by_id]
         ranges = {name: declared[name, version] for name, version in key[1:] if (name, version) in declared}
-        return Square(dict(key), ranges, own, tuple(by_id[id_] for id_ in ids if id_ in by_id), locks.get(key, ""))
+        return Square(dict(key), ranges, own, tuple(sorted(met, key=lambda each: each.harm.rank)), locks.get(key, ""))
 
     extra = {key_of(matrix.cell(stack).stack, matrix) for stack in matrix.extra_cells}
     on_grids = [key for key in runs if len(key) <= 2 and key not in extra]
@@ -123,11 +119,16 @@ def build_report(results: Iterable[Result], matrix: Matrix, issues: Sequence[Kno
         torches = sorted({*matrix.torch, *(stack["torch"] for stack in stacks)}, key=version_order)
         versions = {*listed.get(library, ()), *(stack[library] for stack in stacks)} if library else {""}
         rows = [
-            Row(library, version, tuple(square((("torch", torch), *partner)) for torch in torches))
+            Row(
+                library,
+                matrix.title_of(library),
+                version,
+                tuple(square((("torch", torch), *partner)) for torch in torches),
+            )
             for version in sorted(versions, key=version_order, reverse=True)
             for partner in [[(library, version)] if library else []]
         ]
-        grids.append(Grid(library, tuple(torches), tuple(rows)))
+        grids.append(Grid(library, matrix.title_of(library) or "torch alone", tuple(torches), tuple(rows)))
     placed = {tuple(each.stack.items()) for grid in grids for each in grid.squares}
     others = sorted({*extra, *runs} - placed, key=lambda key: (version_order(key[0][1]), key))
     return Report(matrix, tuple(ordered), tuple(grids), tuple(map(square, others)))
@@ -139,20 +140,16 @@ def key_of(stack: Mapping[str, str], matrix: Matrix) -> Key:
     return tuple((name, stack[name]) for name in names if name in stack)
 
 
-def library_title(name: str) -> str:
-    return _NAMES.get(name, name)
-
-
-def _runs(results: Sequence[Result], matrix: Matrix) -> dict[Key, list[Run]]:
+def _runs(results: Sequence[Result], judge: Judge) -> dict[Key, list[Run]]:
+    matrix = judge.matrix
     pythons = {key_of(cell.stack, matrix): cell.python for cell in matrix.cells}
     runs: dict[Key, list[Run]] = {}
-    for hardware in Hardware:
-        for measured in merge_results(result for result in results if Hardware.of(result) is hardware):
-            runs.setdefault(key_of(measured.latest.stack, matrix), []).append(Run(hardware, measured))
+    for measured in merge_results(results):
+        runs.setdefault(key_of(measured.latest.stack, matrix), []).append(Run(measured, judge))
 
     def distance(run: Run, python: str) -> tuple[bool, ...]:
         """From a whole run of the matrix's own cell."""
-        variant = run.result.variant not in ("", "shared-gpus")
+        variant = bool(run.result.departures)
         other_python = not f"{run.result.versions.get('python')}.".startswith(f"{python}.")
         return run.plain, not run.mark().grade.measured, run.measured.partial, variant, other_python
 

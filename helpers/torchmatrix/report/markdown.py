@@ -30,8 +30,10 @@ def markdown(report: Report) -> str:
         rows = [[str(square), _marks(square)] for square in report.others]
         lines += ["## Other cells", "", *_table(["cell", "verdict"], rows)]
     if report.issues:
-        rows = [[issue.title, str(len(squares)), issue.workaround] for issue, squares in report.issues]
-        lines += ["## Known issues", "", *_table(["known issue", "cells", "workaround"], rows)]
+        rows = [
+            [issue.title, issue.harm.label, str(len(squares)), issue.workaround] for issue, squares in report.issues
+        ]
+        lines += ["## Known issues", "", *_table(["known issue", "harm", "cells", "workaround"], rows)]
     whole = "\n".join(lines).encode()
     if len(whole) <= MOST_BYTES:
         return whole.decode()

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from torchmatrix.report.findings import torch_spans
 from torchmatrix.report.grids import Report
 from torchmatrix.report.rendering import render
-from torchmatrix.report.squares import Flag, Hardware, Square, version_order
-from torchmatrix.results.record import Evidence
+from torchmatrix.report.squares import Flag, Grade, Square, version_order
+from torchmatrix.results.record import Evidence, Hardware, Outcome
+from torchmatrix.wording import count
 
 _GREEN, _OLIVE, _AMBER, _RED, _GREY = "#1a7f37", "#5c7a12", "#9a6700", "#cf222e", "#6e7781"
 
@@ -36,28 +37,25 @@ def badges(report: Report) -> Iterator[tuple[str, str]]:
 
 
 def _badge(name: str, title: str, hardware: Hardware, squares: Sequence[Square], spans: str = "") -> tuple[str, str]:
-    marks = [mark for square in squares for mark in square.overall if mark.hardware is hardware and mark.grade.measured]
+    own = [mark for square in squares for mark in square.overall if mark.hardware is hardware]
+    marks = [mark for mark in own if mark.grade.measured]
     usable = [mark for mark in marks if mark.grade.usable]
-    clean = all(mark.passed == mark.ran for mark in usable)
-    if spans:
-        message, colour = f"torch {spans}", _GREEN if clean else _OLIVE
-    elif marks:
-        message = f"{len(usable)} of {len(marks)} cells work"
-        colour = (
-            _RED
-            if not any(mark.passed for mark in marks)
-            else _AMBER
-            if usable != marks
-            else _GREEN
-            if clean
-            else _OLIVE
-        )
+    errors = sum(mark.note == Outcome.ERROR for mark in own)
+    clean = all(mark.grade is Grade.WORKS for mark in usable)
+    message = f"torch {spans}" if spans else f"{len(usable)} of {len(marks)} cells work" if marks else "untested"
+    if not marks:
+        colour = _GREY
+    elif all(mark.grade is Grade.BROKEN for mark in marks):
+        colour = _RED
+    elif errors or (usable != marks and not spans):
+        colour = _AMBER
     else:
-        message, colour = "untested", _GREY
+        colour = _GREEN if clean else _OLIVE
     notes = {
         "known issues": not clean,
         "partial": any(Flag.PARTIAL in mark.flags for mark in marks),
         "stand-ins": any(Evidence.CPU_STAND_IN in mark.evidence for mark in marks),
+        count(errors, "error"): bool(errors),
     }
     if said := ", ".join(note for note, holds in notes.items() if holds):
         message += f" ({said})"

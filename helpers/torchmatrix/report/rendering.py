@@ -10,7 +10,8 @@ from typing import Any
 import jinja2
 
 from torchmatrix.report import charts
-from torchmatrix.report.squares import Flag, Grade, Hardware
+from torchmatrix.report.squares import Flag, Grade
+from torchmatrix.results.record import Hardware
 
 
 def render(template: str, **values: Any) -> str:

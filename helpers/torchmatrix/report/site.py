@@ -9,12 +9,12 @@ from pathlib import Path
 
 from torchmatrix.errors import BadInput
 from torchmatrix.report import charts, trends
+from torchmatrix.report.commands import commands_for
 from torchmatrix.report.findings import coverage, findings
 from torchmatrix.report.grids import Report
 from torchmatrix.report.junit import junit
 from torchmatrix.report.markdown import markdown
 from torchmatrix.report.pictures import badges, grid_picture
-from torchmatrix.report.recipes import recipe_for
 from torchmatrix.report.rendering import render
 from torchmatrix.report.squares import Square
 from torchmatrix.results.files import write_atomically
@@ -66,17 +66,27 @@ def _files(report: Report) -> Iterator[tuple[str, str]]:
     yield "portability.html", render("portability.html", report=report, grids=grids, symbols=symbols)
     yield "issues.html", render("issues.html", report=report)
     yield from ((name, (_STATIC / name).read_text(encoding="utf-8")) for name in ("report.css", "report.js"))
+    yield "cells.json", json.dumps(_verdicts(report), indent=1) + "\n"
     yield "report.md", markdown(report)
     yield "junit.xml", junit(report)
     yield "grid.svg", grid_picture(report)
     yield from ((f"badges/{name}", picture) for name, picture in badges(report))
 
 
+def _verdicts(report: Report) -> list[dict[str, object]]:
+    """For each cell and kind of hardware with a result. A run outside the matrix's own environment has no entry."""
+    runs = (run for square in report.squares for run in square.runs if not run.result.departures)
+    return [
+        {"versions": run.measured.latest.versions, "hardware": run.hardware, "verdict": run.finding().verdict}
+        for run in runs
+    ]
+
+
 def _detail(report: Report, square: Square) -> str:
     results = [run.result for run in square.runs] or [Result(square.stack, "cpu-2", Status.RAN)]
-    recipes = [recipe_for(report.matrix, result, square.lock) for result in results]
-    pins = report.matrix.pins_for(square.stack) if recipes[0].repeat else []
-    return render("square.html", square=square, recipes=recipes, pins=pins, features=report.features)
+    commands = [commands_for(report.matrix, result, square.lock) for result in results]
+    pins = report.matrix.pins_for(square.stack) if commands[0].repeat else []
+    return render("square.html", square=square, offered=commands, pins=pins, features=report.features)
 
 
 def _script(name: str, fragment: str) -> str:

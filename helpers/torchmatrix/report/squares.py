@@ -12,48 +12,46 @@ from functools import cached_property
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from torchmatrix.matrix.known_issues import KnownIssue
-from torchmatrix.results.merging import Measured, Verdict
-from torchmatrix.results.record import Evidence, Outcome, Result, Scenario
+from torchmatrix.judge.judge import Judge
+from torchmatrix.judge.verdicts import Finding, State, Verdict, counted
+from torchmatrix.matrix.known_issues import Harm, KnownIssue
+from torchmatrix.results.merging import Measured
+from torchmatrix.results.record import Evidence, Hardware, Outcome, Result, Scenario
 
 PLAIN = "no-extra-pins"
-# Most releases have a few recorded faults. Without this line, they would look like those that barely run.
-MOSTLY = 0.8
-
-
-class Hardware(str, enum.Enum):
-    CPU = "cpu"
-    GPU = "gpu"
-    GPU_SHARED = "gpu-shared"
-
-    @classmethod
-    def of(cls, result: Result) -> Hardware:
-        if not result.target.startswith("gpu"):
-            return cls.CPU
-        shared = "shared-gpus" in result.variant or any(s.evidence is Evidence.GPU_SHARED for s in result.scenarios)
-        return cls.GPU_SHARED if shared else cls.GPU
-
-    @property
-    def label(self) -> str:
-        return {"cpu": "CPU", "gpu": "GPU", "gpu-shared": "shared GPU"}[self.value]
 
 
 class Grade(enum.Enum):
-    """A verdict as the report shows it. The symbol alone tells them apart."""
+    """The judge's verdict as the report shows it. The symbol alone tells them apart."""
 
     WORKS = ("✓", "works", "every scenario that ran passed")
-    MOSTLY = ("◕", "mostly works", f"at least {MOSTLY:.0%} passed, and the rest are known issues")
-    PARTLY = ("◑", "partly works", "more went wrong, or something that no known issue explains")
-    BROKEN = ("✕", "broken", "it cannot be installed or imported, or nothing passed")
+    CAVEATS = ("◕", "works with caveats", "plain training works, and all that went wrong is a known issue")
+    BROKEN = (
+        "✕",
+        "broken",
+        "it cannot be installed or imported, plain training goes wrong, or a failure is unexplained",
+    )
+    UNKNOWN = ("?", "unknown", "nothing that decides went wrong, but only some scenarios could be run")
     UNSUPPORTED = ("∅", "unsupported", "these versions lack the feature")
     UNTESTED = ("·", "untested", "nothing ran, which says nothing about the versions")
 
     def __init__(self, symbol: str, label: str, meaning: str) -> None:
         self.symbol, self.label, self.meaning = symbol, label, meaning
 
+    @classmethod
+    def of(cls, finding: Finding, feature: str) -> Grade:
+        if finding.verdict is Verdict.BROKEN:
+            return cls.BROKEN
+        if not finding.ran:
+            states = {finding.features.get(feature)} if feature else {*finding.features.values()}
+            return cls.UNSUPPORTED if states == {State.UNSUPPORTED} else cls.UNTESTED
+        if finding.verdict is Verdict.UNKNOWN:
+            return cls.UNKNOWN
+        return cls.WORKS if finding.passed == finding.ran else cls.CAVEATS
+
     @property
     def usable(self) -> bool:
-        return self in (Grade.WORKS, Grade.MOSTLY)
+        return self in (Grade.WORKS, Grade.CAVEATS)
 
     @property
     def measured(self) -> bool:
@@ -81,6 +79,7 @@ class Mark:
     evidence: tuple[str, ...] = ()
     note: str = ""  # why nothing ran
     flags: tuple[Flag, ...] = ()
+    harm: Harm | None = None  # the worst of what went wrong
 
     @property
     def count(self) -> str:
@@ -89,6 +88,8 @@ class Mark:
     @property
     def ran_on(self) -> str:
         """Short enough for a square."""
+        if self.hardware is Hardware.GPU_SIMULATED:
+            return "simulated"
         if Evidence.CPU_STAND_IN not in self.evidence:
             return self.hardware.label
         return "stand-in" if len(self.evidence) == 1 else f"{self.hardware.label}+SI"
@@ -104,13 +105,21 @@ class Mark:
 class Run:
     """The merged results of one stack, on one Python, one kind of hardware and one variant."""
 
-    hardware: Hardware
     measured: Measured
+    judge: Judge
+
+    @property
+    def hardware(self) -> Hardware:
+        return self.measured.hardware
+
+    @property
+    def unusable(self) -> bool:
+        return self.measured.latest.status.unusable
 
     @cached_property
     def result(self) -> Result:
         """The one whose command repeats most of the run."""
-        if self.measured.unusable:
+        if self.unusable:
             return self.measured.latest
         return max(reversed(self.measured.results), key=lambda result: (result.ran, not result.selection))
 
@@ -120,7 +129,7 @@ class Run:
 
     @property
     def scenarios(self) -> tuple[Scenario, ...]:
-        return () if self.measured.unusable else self.measured.scenarios
+        return () if self.unusable else self.measured.scenarios
 
     @cached_property
     def features(self) -> set[str]:
@@ -128,42 +137,48 @@ class Run:
 
     @cached_property
     def issue_ids(self) -> list[str]:
-        ids = (scenario.known_issue for scenario in self.scenarios if scenario.outcome is Outcome.KNOWN_ISSUE)
-        return [id_ for id_ in dict.fromkeys([self.measured.latest.known_issue, *ids]) if id_]
+        return [problem.known_issue for problem in self._overall.problems if problem.known_issue]
 
     def worse_than(self, other: Run, feature: str) -> bool:
         """Something that passes in the other run does not in this one."""
-        features = [feature] if feature else []
-        passed = {s.id for s in other.measured.counted(features) if not s.against_the_versions}
-        if other.measured.unusable or self.measured.unusable:
-            return bool(passed) and not other.measured.unusable
-        return any(s.against_the_versions and s.id in passed for s in self.measured.counted(features))
+        passed = {each.id for each in other._counted(feature) if each.agreed}
+        if self.unusable:
+            return bool(passed)
+        return any(each.against_the_versions and each.id in passed for each in self._counted(feature))
+
+    def finding(self, feature: str = "") -> Finding:
+        return self.judge.examine(self.measured, [feature]) if feature else self._overall
 
     def mark(self, feature: str = "") -> Mark:
-        measured, features = self.measured, [feature] if feature else []
-        if measured.unusable:
-            return Mark(self.hardware, Grade.BROKEN, note=measured.latest.status.value)
-        counted = measured.counted(features)
-        if not counted:
-            outcomes = {s.outcome for s in self.scenarios if not s.timing and (not feature or feature in s.features)}
-            if outcomes == {Outcome.UNSUPPORTED}:
-                return Mark(self.hardware, Grade.UNSUPPORTED)
-            causes = {*outcomes, measured.latest.status}
+        measured, finding = self.measured, self.finding(feature)
+        flaky = (Flag.FLAKY,) * measured.flaky_status
+        if self.unusable:
+            return Mark(self.hardware, Grade.BROKEN, note=measured.latest.status.value, flags=flaky)
+        chosen = self._counted(feature)
+        if not finding.ran:
+            causes = {*(each.outcome for each in chosen), measured.latest.status}
             note = next((cause.value for cause in (Outcome.ERROR, Outcome.NEEDS_HARDWARE) if cause in causes), "")
-            return Mark(self.hardware, Grade.UNTESTED, note=note)
-        wrong = [scenario for scenario in counted if scenario.against_the_versions]
-        passed, verdict = len(counted) - len(wrong), measured.verdict(features)
-        explained = all(scenario.outcome is Outcome.KNOWN_ISSUE for scenario in wrong) and not measured.flaky_status
-        mostly = verdict is Verdict.PARTLY and explained and passed >= MOSTLY * len(counted)
-        flaky = measured.flaky_status or any(scenario.id in measured.flaky for scenario in counted)
+            return Mark(self.hardware, Grade.of(finding, feature), note=note)
+        flaky = flaky or (Flag.FLAKY,) * any(scenario.id in measured.flaky for scenario in chosen)
+        harms = (each.harm for each in finding.problems if not feature or feature in each.features)
         return Mark(
             self.hardware,
-            Grade.MOSTLY if mostly else Grade[verdict.name],
-            passed,
-            len(counted),
-            tuple(sorted({scenario.evidence.value for scenario in counted if scenario.evidence})),
-            flags=(Flag.FLAKY,) * flaky + (Flag.PARTIAL,) * measured.partial,
+            Grade.of(finding, feature),
+            finding.passed,
+            finding.ran,
+            tuple(sorted({each.evidence.value for each in chosen if each.evidence and each.outcome.ran})),
+            flags=flaky + (Flag.PARTIAL,) * (measured.partial or all(each.met_errors for each in measured.results)),
+            harm=next(harms, None),
         )
+
+    @cached_property
+    def _overall(self) -> Finding:
+        return self.judge.examine(self.measured)
+
+    def _counted(self, feature: str) -> list[Scenario]:
+        return [
+            each for each in counted(self.measured) if not self.unusable and (not feature or feature in each.features)
+        ]
 
 
 @dataclass(frozen=True)
@@ -207,14 +222,16 @@ class Square:
 
     def _mark(self, leading: Run, others: Sequence[Run], feature: str) -> Mark:
         mark = leading.mark(feature)
-        if leading.plain and mark.grade in (Grade.PARTLY, Grade.BROKEN):  # the cell's own pins may well cure that
+        if leading.plain and mark.grade is Grade.BROKEN:  # the cell's own pins may well cure that
             return Mark(mark.hardware, Grade.UNTESTED, note="with pins", flags=(Flag.PLAIN_INSTALL_WORSE,))
         grades = {other.mark(feature).grade for other in others if not other.plain}
         holds = {
             Flag.DECLARED_BUT_BROKEN: self.within_declared is True and mark.grade is Grade.BROKEN,
             Flag.UNDECLARED_BUT_WORKS: self.within_declared is False and mark.grade.usable,
             Flag.PLAIN_INSTALL_WORSE: any(other.plain and other.worse_than(leading, feature) for other in others),
-            Flag.OTHER_RUNS_DIFFER: any(grade.measured and grade is not mark.grade for grade in grades),
+            Flag.OTHER_RUNS_DIFFER: any(
+                grade.measured and grade not in (mark.grade, Grade.UNKNOWN) for grade in grades
+            ),
         }
         return replace(mark, flags=tuple(flag for flag in Flag if holds.get(flag) or flag in mark.flags))
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from torchmatrix.report.grids import Grid, Key, Report, key_of
-from torchmatrix.report.squares import Hardware, Run, Square, stack_label, version_order
-from torchmatrix.results.archive import PORTABILITY
+from torchmatrix.report.squares import Run, Square, stack_label, version_order
 from torchmatrix.results.drift import Agreement, Drift, drift_between, like_hardware
+from torchmatrix.results.measurements import Loading, loadings, number
+from torchmatrix.results.record import Hardware
 
 PORTABILITY_SYMBOLS = {"bitwise": "=", "rounding": "≈", "different": "≠", "refused": "✕"}
 
@@ -54,13 +53,6 @@ class DriftSeries:
 
 
 @dataclass(frozen=True)
-class Loading:
-    verdict: str
-    difference: float | None
-    reason: str
-
-
-@dataclass(frozen=True)
 class PortabilityGrid:
     scenario: str
     hardware: Hardware
@@ -83,12 +75,12 @@ def overheads(report: Report) -> list[OverheadSeries]:
                 for scenario in (scenario for scenario in run.scenarios if scenario.measurements):
                     measured, seconds = scenario.measurements, "budget_seconds" in scenario.measurements
                     name = "overhead_seconds" if seconds else "overhead"
-                    if (value := _number(measured.get(name))) is None:
+                    if (value := number(measured.get(name))) is None:
                         continue
                     ends = measured.get(f"{name}_interval")
-                    known = [end for end in map(_number, ends if isinstance(ends, list) else []) if end is not None]
+                    known = [end for end in map(number, ends if isinstance(ends, list) else []) if end is not None]
                     key = (grid.library, scenario.id, hardware, seconds)
-                    budget = _number(measured.get("budget_seconds" if seconds else "budget"))
+                    budget = number(measured.get("budget_seconds" if seconds else "budget"))
                     point = Overhead(square, value, min([value, *known]), max([value, *known]))
                     found.setdefault(key, OverheadSeries(*key, budget, [])).points.append(point)
     return [found[key] for key in sorted(found)]
@@ -110,19 +102,11 @@ def portability(report: Report) -> list[PortabilityGrid]:
     grids: dict[tuple[str, Hardware], PortabilityGrid] = {}
     for result in report.results:
         for scenario in result.scenarios:
-            entries = scenario.measurements.get(PORTABILITY)
-            for entry in filter(_is_loading, entries) if isinstance(entries, list) else ():
-                key = (scenario.id, Hardware.of(result))
-                writer = {name: str(v).partition("+")[0] for name, v in entry["writer"].items() if name != "python"}
-                pair = key_of(writer, report.matrix), key_of(result.stack, report.matrix)
-                loading = Loading(entry["verdict"], _number(entry.get("difference")), str(entry.get("reason") or ""))
+            for loading in (each for each in loadings(scenario) if each.verdict in PORTABILITY_SYMBOLS):
+                key = (scenario.id, result.ran_on)
+                pair = key_of(loading.writer, report.matrix), key_of(result.stack, report.matrix)
                 grids.setdefault(key, PortabilityGrid(*key, {})).loadings[pair] = loading
     return [grids[key] for key in sorted(grids)]
-
-
-def _is_loading(entry: Any) -> bool:
-    shaped = isinstance(entry, dict) and isinstance(entry.get("writer"), dict)
-    return shaped and entry.get("verdict") in list(PORTABILITY_SYMBOLS)
 
 
 def _leading(square: Square) -> Mapping[Hardware, Run]:
@@ -141,7 +125,3 @@ def _steps(line: Sequence[Square], hardware: Hardware) -> Iterator[Step]:
                 yield Step(old, square, max(found, key=lambda d: (list(Agreement).index(d.agreement), d.difference)))
                 break
         earlier.append((square, run))
-
-
-def _number(value: Any) -> float | None:
-    return float(value) if isinstance(value, (int, float)) and abs(value) < math.inf else None

@@ -13,7 +13,7 @@ from typing import Any
 from torchmatrix.results.record import Result, Scenario
 
 # fp32 keeps about 7 digits of weights that are at most about 1, and a fingerprint's run is a few dozen steps.
-ROUNDING = 1e-5
+DRIFT_LIMIT = 1e-5
 _LARGEST_FP32 = 3.5e38
 
 
@@ -32,7 +32,7 @@ class Drift:
 
 def like_hardware(one: Result, other: Result) -> bool:
     """Other hardware runs other kernels, so a difference there says nothing about the versions."""
-    same_device = one.target.partition("-")[0] == other.target.partition("-")[0]
+    same_device = one.ran_on is other.ran_on
     kinds = [
         (r.hardware.get("system"), r.hardware.get("cpu"), r.hardware.get("vector"), {*r.hardware.get("gpus", ())})
         for r in (one, other)
@@ -47,7 +47,7 @@ def drift_between(one: Iterable[Scenario], other: Iterable[Scenario]) -> list[Dr
     for id_ in sorted(old.keys() & new.keys()):
         before, after = old[id_]["values"], new[id_]["values"]
         gaps = [abs(a - b) for a, b in zip(before, after)]
-        close = len(before) == len(after) and all(gap <= ROUNDING for gap in gaps)
+        close = len(before) == len(after) and all(gap <= DRIFT_LIMIT for gap in gaps)
         same = old[id_]["sha256"] == new[id_]["sha256"]
         agreement = Agreement.BITWISE if same else Agreement.ROUNDING if close else Agreement.DIFFERENT
         drifts.append(Drift(id_, agreement, max(gaps, default=0.0)))

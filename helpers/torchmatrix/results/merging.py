@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-import enum
+import datetime
 import json
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
-from torchmatrix.errors import BadInput
-from torchmatrix.results.files import read_result, to_json
-from torchmatrix.results.record import STALE, Evidence, Outcome, Result, Scenario, Status
-
-
-class Verdict(str, enum.Enum):
-    WORKS = "works"  # something ran, and nothing went wrong
-    PARTLY = "partly"  # some scenarios passed, and some went wrong
-    BROKEN = "broken"  # it cannot be installed or imported, or all that ran went wrong
-    UNTESTED = "untested"
+from torchmatrix.results.files import to_json
+from torchmatrix.results.record import Hardware, Outcome, Result, Scenario, Status
 
 
 @dataclass(frozen=True)
 class Measured:
-    """All that is known of one stack, on one Python and one kind of device."""
+    """All that is known of one stack, on one Python and one kind of hardware."""
 
     results: tuple[Result, ...]  # those that still count, oldest first
 
@@ -32,20 +24,27 @@ class Measured:
         """An error says nothing, so it never hides a measurement."""
         return max(reversed(self.results), key=lambda result: result.status is not Status.ERROR)
 
+    @cached_property
+    def hardware(self) -> Hardware:
+        return self.latest.ran_on
+
     @property
-    def device(self) -> str:
-        return self.latest.target.partition("-")[0]
+    def setting(self) -> tuple[object, ...]:
+        return _setting(self.latest)
 
     @cached_property
     def scenarios(self) -> tuple[Scenario, ...]:
         """The most telling record of each scenario: one that went wrong, or else the newest that ran."""
-        return tuple(max(reversed(records), key=_weight) for records in self._repeats.values())
+        return tuple(
+            records[0] if len(records) == 1 else max(reversed(records), key=_weight)
+            for records in self._repeats.values()
+        )
 
     @cached_property
     def flaky(self) -> frozenset[str]:
-        """The scenarios that both passed and went wrong, with the same lock and suite."""
-        ran = {id_: {_agreed(s) for s in records if s.outcome.ran} for id_, records in self._repeats.items()}
-        return frozenset(id_ for id_, outcomes in ran.items() if len(outcomes) > 1)
+        """The scenarios that both passed and went wrong, with the same lock and code."""
+        repeated = ((id_, records) for id_, records in self._repeats.items() if len(records) > 1)
+        return frozenset(id_ for id_, records in repeated if len({s.agreed for s in records if s.outcome.ran}) > 1)
 
     @cached_property
     def flaky_status(self) -> bool:
@@ -53,91 +52,61 @@ class Measured:
         repeats = (result for result in self.results if _generation(result) == _generation(self.latest))
         return len({result.status is Status.RAN for result in repeats if result.status is not Status.ERROR}) > 1
 
-    @property
-    def unusable(self) -> bool:
-        """It cannot be installed or imported."""
-        return self.latest.status in (Status.UNINSTALLABLE, Status.BROKEN_IMPORT) and not self.flaky_status
-
     @cached_property
     def partial(self) -> bool:
-        """No run covered the whole default set: each had a selection, or met an error."""
-        return not any(is_whole(result) for result in self.results)
-
-    def counted(self, features: Sequence[str] = ()) -> list[Scenario]:
-        """The scenarios behind a verdict. Time never counts, and nor does a pass on the CPU of a GPU target."""
-        elsewhere = (Evidence.CPU, Evidence.CPU_STAND_IN) if self.device == "gpu" else ()
-        return [
-            s
-            for s in self.scenarios
-            if s.outcome.ran and not s.timing and (not features or {*features} & {*s.features})
-            if s.against_the_versions or s.evidence not in elsewhere
-        ]
-
-    def verdict(self, features: Sequence[str] = ()) -> Verdict:
-        """For the whole stack, or for the scenarios that have any of these features."""
-        if self.unusable:
-            return Verdict.BROKEN
-        chosen = self.counted(features)
-        if not chosen:
-            return Verdict.UNTESTED
-        if not any(scenario.against_the_versions for scenario in chosen):
-            return Verdict.PARTLY if self.flaky_status else Verdict.WORKS
-        return (
-            Verdict.BROKEN if all(s.against_the_versions and s.id not in self.flaky for s in chosen) else Verdict.PARTLY
-        )
+        """No run covered the whole default set."""
+        return not any(result.is_whole for result in self.results)
 
     @cached_property
     def _repeats(self) -> dict[str, list[Scenario]]:
-        """For each scenario, its records under the newest lock and suite with which it ran."""
+        """For each scenario, its records under the newest lock and code with which it ran."""
         records: dict[str, list[tuple[Result, Scenario]]] = {}
         for result in self.results:
             for scenario in result.scenarios:
                 records.setdefault(scenario.id, []).append((result, scenario))
-        repeats = {}
-        for id_, pairs in sorted(records.items()):
-            newest = max(reversed(pairs), key=lambda pair: pair[1].outcome.ran)[0]
-            repeats[id_] = [scenario for result, scenario in pairs if _generation(result) == _generation(newest)]
-        return repeats
+        return {id_: _of_the_newest_generation(records[id_]) for id_ in sorted(records)}
 
 
-def result_files(places: Iterable[Path]) -> list[Path]:
-    """The files that are given, and every JSON file in or below the folders."""
-    files: set[Path] = set()
-    for place in places:
-        if not place.exists():
-            raise BadInput(f"There is no {place}. Give a folder of result files, or a result file.")
-        files.update(place.rglob("*.json") if place.is_dir() else [place])
-    return sorted(files)
-
-
-def read_results(places: Iterable[Path]) -> list[Result]:
-    """From files and folders. A bad file is named, never passed over."""
-    return [read_result(file) for file in result_files(places)]
-
-
-def is_whole(result: Result) -> bool:
-    """It covers the default set of scenarios, and none of them met an error."""
-    errors = result.status is Status.ERROR or any(scenario.outcome is Outcome.ERROR for scenario in result.scenarios)
-    return not errors and result.selection in ((), ("--tm-slow",))
+def is_from_the_future(result: Result) -> bool:
+    """Its machine's clock was wrong, so its date does not say which results came before it."""
+    return result.date[:10] > (datetime.date.today() + datetime.timedelta(days=1)).isoformat()
 
 
 def oldest_first(results: Iterable[Result]) -> list[Result]:
     """Their contents decide between results of the same date, so the order given never does."""
-    given = list(results)
-    if len({result.date for result in given}) == len(given):
-        return sorted(given, key=lambda result: result.date)
-    return sorted(given, key=lambda result: (result.date, json.dumps(to_json(result), sort_keys=True)))
+    dated = [("" if is_from_the_future(result) else result.date, result) for result in results]
+    alike = Counter((date, result.label, result.target) for date, result in dated)
+
+    def order(pair: tuple[str, Result]) -> tuple[str, ...]:
+        key = (pair[0], pair[1].label, pair[1].target)
+        return (*key, json.dumps(to_json(pair[1]), sort_keys=True) if alike[key] > 1 else "")
+
+    return [result for _, result in sorted(dated, key=order)]
 
 
 def merge_results(results: Iterable[Result]) -> list[Measured]:
-    """CPU and GPU results stay apart, and so do variants, such as shared GPUs or a plain install."""
+    """Each kind of hardware stays apart, and so do variants, such as a plain install."""
     groups: dict[tuple[object, ...], list[Result]] = {}
     for result in results:
-        python = result.versions.get("python", "").split(".")[:2]
-        key = (tuple(sorted(result.stack.items())), ".".join(python), result.target.partition("-")[0], result.variant)
-        if result not in groups.setdefault(key, []):
-            groups[key].append(result)
+        if result not in (group := groups.setdefault(_setting(result), [])):
+            group.append(result)
     return [Measured(_still_counting(groups[key])) for key in sorted(groups)]
+
+
+def supersedes(later: Result, earlier: Result) -> bool:
+    """Whether the later run of a cell has measured all that the earlier one did, so that nothing is lost with it."""
+    if not earlier.says_something:
+        return later.says_something or later.selection == earlier.selection or later.is_whole
+    if not later.says_something or later.interrupted or later.status is Status.ERROR:
+        return False
+    lost = {s.id for s in later.scenarios if s.outcome is Outcome.ERROR}
+    if any(s.outcome.ran and (s.id in lost or s.module in lost) for s in earlier.scenarios):
+        return False
+    if later.selection == earlier.selection:
+        return True
+    timed = [any(scenario.timing for scenario in result.scenarios) for result in (later, earlier)]
+    leaves_out_timings = timed == [False, True] and "not timing" in later.selection
+    return later.is_whole and not leaves_out_timings and not earlier.portability
 
 
 def _still_counting(results: list[Result]) -> tuple[Result, ...]:
@@ -146,23 +115,34 @@ def _still_counting(results: list[Result]) -> tuple[Result, ...]:
     return tuple(
         result
         for index, result in enumerate(results)
-        if not any(_replaces(later, result) for later in results[index + 1 :])
+        if is_from_the_future(result) or not any(_replaces(later, result) for later in results[index + 1 :])
     )
 
 
 def _replaces(later: Result, earlier: Result) -> bool:
     if later.target != earlier.target or _generation(later) == _generation(earlier):
-        return False
-    # A run in which nothing ran, as with too old a driver, never takes the place of a measurement.
-    return is_whole(later) and (later.ran or later.status is not Status.RAN or not earlier.ran)
+        return False  # a repeat, which may show that a scenario is flaky
+    return later.is_whole and supersedes(later, earlier)
 
 
-def _agreed(scenario: Scenario) -> bool:
-    return scenario.outcome is Outcome.PASSED or scenario.reason.startswith(STALE)
+def _setting(result: Result) -> tuple[object, ...]:
+    """Results are merged only where this is the same."""
+    return tuple(sorted(result.stack.items())), result.python, result.ran_on.value, result.variant
 
 
 def _generation(result: Result) -> tuple[str, str]:
     return result.lock, result.suite
+
+
+def _of_the_newest_generation(records: Sequence[tuple[Result, Scenario]]) -> list[Scenario]:
+    if len(records) == 1:
+        return [records[0][1]]
+
+    def generation(result: Result, scenario: Scenario) -> tuple[str, str]:
+        return result.lock, result.modules.get(scenario.module, result.suite)
+
+    newest = generation(*max(reversed(records), key=lambda pair: pair[1].outcome.ran))
+    return [scenario for result, scenario in records if generation(result, scenario) == newest]
 
 
 def _weight(scenario: Scenario) -> tuple[bool, ...]:

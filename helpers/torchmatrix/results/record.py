@@ -3,19 +3,33 @@
 from __future__ import annotations
 
 import enum
+import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Optional
 
-STALE = "It passed, but the known issue"  # how the reason starts where a scenario failed only by passing
+# Optional, and not `| None`: the controller reads these annotations as it decodes, also on Python 3.9.
+# ruff: noqa: UP045
+
+SHARED, SIMULATED = "shared-gpus", "simulated-gpus"  # the parts of a variant that name its hardware
+PORTABILITY = "portability"  # the measurement, and the subfolder for the results that hold it
+# Arguments that leave out no scenario that counts.
+_LEAVES_OUT_NOTHING = re.compile(r"-m|not timing|--tm-slow|-[vqs]+|-n ?\d*|--numprocesses=?\d*|\d+")
+# Arguments under which a scenario can go wrong through no fault of the versions.
+_CHANGES_THE_RULES = re.compile(
+    r"(--plant|--tm-timeout|--time-tolerance|--timeout|--pythonwarnings|--override-ini)(=.*)?|-[Wo].*", re.DOTALL
+)
 
 
-class _Word(str, enum.Enum):
+class Word(str, enum.Enum):
+    """One of a closed set of words, which prints as itself."""
+
     def __str__(self) -> str:
         return str(self.value)
 
 
-class Outcome(_Word):
+class Outcome(Word):
     PASSED = "passed"
     FAILED = "failed"
     HUNG = "hung"
@@ -28,30 +42,63 @@ class Outcome(_Word):
     @property
     def went_wrong(self) -> bool:
         """The scenario ran, and did not agree with its reference."""
-        return self in (Outcome.FAILED, Outcome.HUNG, Outcome.CRASHED)
+        return self in _WENT_WRONG
 
     @property
     def ran(self) -> bool:
-        return self.went_wrong or self in (Outcome.PASSED, Outcome.KNOWN_ISSUE)
+        return self in _RAN
 
     @property
     def red(self) -> bool:
-        return self.went_wrong or self is Outcome.ERROR
+        return self in _WENT_WRONG or self is Outcome.ERROR
 
 
-class Status(_Word):
+_WENT_WRONG = frozenset({Outcome.FAILED, Outcome.HUNG, Outcome.CRASHED})
+_RAN = _WENT_WRONG | {Outcome.PASSED, Outcome.KNOWN_ISSUE}
+
+
+class Status(Word):
     RAN = "ran"
     UNINSTALLABLE = "uninstallable"
     BROKEN_IMPORT = "broken-import"
     ERROR = "error"
 
+    @property
+    def unusable(self) -> bool:
+        return self in (Status.UNINSTALLABLE, Status.BROKEN_IMPORT)
 
-class Evidence(_Word):
+
+class Evidence(Word):
     GPU = "gpu"
     GPU_SHARED = "gpu-shared"
     GPU_SIMULATED = "gpu-simulated"
     CPU = "cpu"
     CPU_STAND_IN = "cpu-stand-in"
+
+    @property
+    def on_cpu(self) -> bool:
+        return self in (Evidence.CPU, Evidence.CPU_STAND_IN)
+
+    @property
+    def on_a_real_gpu(self) -> bool:
+        return self in (Evidence.GPU, Evidence.GPU_SHARED)
+
+
+class Hardware(Word):
+    """What a whole run was on. Results of different kinds are never folded into one."""
+
+    CPU = "cpu"
+    GPU = "gpu"
+    GPU_SHARED = "gpu-shared"
+    GPU_SIMULATED = "gpu-simulated"
+
+    @property
+    def is_a_real_gpu(self) -> bool:
+        return self in (Hardware.GPU, Hardware.GPU_SHARED)
+
+    @property
+    def label(self) -> str:
+        return {"cpu": "CPU", "gpu": "GPU", "gpu-shared": "shared GPU", "gpu-simulated": "simulated GPU"}[self.value]
 
 
 @dataclass(frozen=True)
@@ -62,10 +109,24 @@ class RankFailure:
 
 
 @dataclass(frozen=True)
+class Gap:
+    """The largest difference that a comparison found."""
+
+    what: str  # such as "0.weight" or "the loss"
+    size: Optional[float] = None  # None where it is NaN or infinite, which JSON cannot hold
+    allowed: float = 0.0
+    step: Optional[int] = None  # counted from 1, with 0 for before training; None where the comparison has no steps
+
+    @property
+    def severity(self) -> float:
+        return math.inf if self.size is None else self.size
+
+
+@dataclass(frozen=True)
 class Scenario:
     id: str
-    outcome: Outcome
-    evidence: Evidence | None = None  # None where nothing ran
+    outcome: Outcome  # with known issues applied
+    evidence: Optional[Evidence] = None  # None where nothing ran
     seconds: float = 0.0
     reason: str = ""
     features: tuple[str, ...] = ()
@@ -73,12 +134,24 @@ class Scenario:
     measurements: Mapping[str, Any] = field(default_factory=dict)
     failures: tuple[RankFailure, ...] = ()  # the first cause leads
     known_issue: str = ""
+    observed: Optional[Outcome] = None  # the outcome before known issues; None in a file of the first release
+    exception: str = ""  # the class of the first cause, where that was raised
+    gap: Optional[Gap] = None
+    remark: str = ""  # the end of `reason`, where that is the judge's: a known issue does not fit what was observed
+
+    @property
+    def module(self) -> str:
+        return self.id.partition("::")[0]
+
+    @property
+    def agreed(self) -> bool:
+        """It ran and agreed with its reference, whether or not a known issue expected otherwise."""
+        return (self.observed or self.outcome) is Outcome.PASSED
 
     @property
     def against_the_versions(self) -> bool:
         """It shows that the versions misbehave, which neither slowness nor an outdated known issue does."""
-        wrong = self.outcome.went_wrong or self.outcome is Outcome.KNOWN_ISSUE
-        return wrong and not self.timing and not self.reason.startswith(STALE)
+        return self.outcome.ran and not self.agreed and not self.timing
 
 
 @dataclass(frozen=True)
@@ -91,7 +164,7 @@ class Result:
     known_issue: str = ""  # the known issue that explains that status
     date: str = ""
     seconds: float = 0.0
-    suite: str = ""  # digest of the scenarios and of the code that runs them
+    suite: str = ""  # digest of all the modules' digests
     lock: str = ""  # digest of the lock; empty for --here
     hardware: Mapping[str, Any] = field(default_factory=dict)
     declared: Mapping[str, str] = field(default_factory=dict)  # library -> the torch range that it declares
@@ -99,6 +172,9 @@ class Result:
     extra_pins: tuple[str, ...] = ()  # what the lock adds to a plain install
     selection: tuple[str, ...] = ()  # pytest arguments; empty where the whole default set ran
     variant: str = ""  # what sets the run apart from the matrix's own cell, such as "here" or "shared-gpus"
+    modules: Mapping[str, str] = field(default_factory=dict)  # each that ran to its end -> digest of the code behind it
+    probes: Mapping[str, bool] = field(default_factory=dict)  # behaviours of Python that its version does not tell
+    interrupted: bool = False  # it was stopped before its last scenario
 
     @property
     def ran(self) -> bool:
@@ -108,6 +184,55 @@ class Result:
     def red(self) -> bool:
         unexplained = self.status is not Status.RAN and not self.known_issue
         return unexplained or any(scenario.outcome.red for scenario in self.scenarios)
+
+    @property
+    def says_something(self) -> bool:
+        """A scenario ran, or the cell was shown not to install or import."""
+        return self.ran or self.status.unusable
+
+    @property
+    def is_whole(self) -> bool:
+        """It went through the whole default set of scenarios."""
+        stopped = self.interrupted or self.status is Status.ERROR
+        return not stopped and all(map(_LEAVES_OUT_NOTHING.fullmatch, self.selection))
+
+    @property
+    def met_errors(self) -> bool:
+        return self.status is Status.ERROR or any(scenario.outcome is Outcome.ERROR for scenario in self.scenarios)
+
+    @property
+    def has_changed_rules(self) -> bool:
+        """A fault was planted, or a limit changed."""
+        return any(map(_CHANGES_THE_RULES.fullmatch, self.selection))
+
+    @property
+    def portability(self) -> list[Any]:
+        return [each.measurements[PORTABILITY] for each in self.scenarios if PORTABILITY in each.measurements]
+
+    @property
+    def is_compatibility_run(self) -> bool:
+        """False for runs with a planted fault or changed limits, and portability runs: they affect no verdict."""
+        return not self.has_changed_rules and not (self.selection and self.portability)
+
+    @property
+    def ran_on(self) -> Hardware:
+        if not self.target.startswith("gpu"):
+            return Hardware.CPU
+        evidence = {scenario.evidence for scenario in self.scenarios}
+        if SIMULATED in self.variant or Evidence.GPU_SIMULATED in evidence:
+            return Hardware.GPU_SIMULATED
+        only_shared = Evidence.GPU_SHARED in evidence and Evidence.GPU not in evidence
+        return Hardware.GPU_SHARED if SHARED in self.variant or only_shared else Hardware.GPU
+
+    @property
+    def departures(self) -> set[str]:
+        """What sets its environment apart from the matrix's own cell: its variant, less the hardware."""
+        return set(self.variant.split("_")) - {"", SHARED, SIMULATED}
+
+    @property
+    def python(self) -> str:
+        """Such as "3.10". Empty where the file does not say."""
+        return ".".join(self.versions.get("python", "").split(".")[:2])
 
     @property
     def stack(self) -> dict[str, str]:

@@ -1,1 +1,1 @@
-"""Runs cells: select, prepare, run, record, summarise. Never imports torch."""
+"""Runs one job, pytest or a command, in one cell."""

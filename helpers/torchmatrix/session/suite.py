@@ -1,8 +1,7 @@
-"""Which scenarios a cell runs, on how many workers, and the digest of their code."""
+"""Which scenarios a cell runs, and on how many workers."""
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 
 import psutil
@@ -11,7 +10,7 @@ from torchmatrix import paths
 from torchmatrix.hardware import Gpu, cpu_cores
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix
-from torchmatrix.session.request import Request
+from torchmatrix.session.setup import Setup
 
 _MEMORY_FOR_A_WORKER = 3 * 10**9  # pytest, its fork server and two ranks, with a CUDA build of torch
 _MOST_WORKERS = 8  # beyond this, importing the stack in each worker costs more than it saves
@@ -23,34 +22,35 @@ def folders_for(matrix: Matrix, cell: Cell, here: bool) -> list[str]:
     return ["torch", *libraries] if here or not libraries else libraries
 
 
-def scenarios_for(matrix: Matrix, cell: Cell, request: Request) -> list[str]:
-    """Paths below the scenarios' folder. Empty if the cell has nothing to run."""
-    if request.scenarios:
+def scenarios_for(matrix: Matrix, cell: Cell, here: bool, chosen: Sequence[str] = ()) -> list[str]:
+    """Paths below the scenarios' folder: those of `chosen` that suit the cell, or else all. Empty if it has none."""
+    if chosen:
         possible = folders_for(matrix, cell, here=True)
-        return [scenario for scenario in request.scenarios if scenario.partition("/")[0] in possible]
-    return [folder for folder in folders_for(matrix, cell, request.here) if (paths.scenarios() / folder).is_dir()]
+        return [scenario for scenario in chosen if scenario.partition("/")[0] in possible]
+    return [folder for folder in folders_for(matrix, cell, here) if (paths.scenarios() / folder).is_dir()]
 
 
-def worker_count(request: Request, gpus: Sequence[Gpu]) -> int:
+def modules_in(scenarios: Sequence[str]) -> list[str]:
+    """The modules that these folders, modules and ids stand for, by pytest's usual names."""
+    root, modules = paths.scenarios(), set()
+    for path in (root / scenario.partition("::")[0] for scenario in scenarios):
+        modules |= {*path.rglob("test_*.py"), *path.rglob("*_test.py")} if path.is_dir() else {path}
+    return sorted(module.relative_to(root).as_posix() for module in modules)
+
+
+def imports_of(matrix: Matrix, cell: Cell) -> dict[str, tuple[str, ...]]:
+    """For each distribution, the modules that must import."""
+    libraries = {name: matrix.distributions[name].imports[name] for name, _ in cell.libraries}
+    return {"torch": ("torch", "torch.distributed"), **libraries}
+
+
+def worker_count(setup: Setup, gpus: Sequence[Gpu], pytest_args: Sequence[str] = ()) -> int:
     """Most scenarios have two ranks, so 8 GPUs make four workers. Wider ones wait for their lease."""
-    if {"-s", "--capture=no"} & set(request.pytest_args):  # xdist does not pass on its workers' output
+    if {"-s", "--capture=no"} & set(pytest_args):  # xdist does not pass on its workers' output
         return 1
-    width = min(request.target.size, 2)
     # Two ranks often wait for each other, or for one import, so one worker leaves a third of two cores idle.
     cores = cpu_cores()
     limits = [max(cores // 2, min(cores, 2)), psutil.virtual_memory().available // _MEMORY_FOR_A_WORKER, _MOST_WORKERS]
-    if gpus and not request.simulate_gpus:
-        limits.append(len(gpus) // (1 if request.share_gpus else width))
+    if gpus and not setup.simulate_gpus:
+        limits.append(len(gpus) // min(setup.gpus_needed, 2))
     return max(1, min(limits))
-
-
-def suite_digest(matrix: Matrix, cell: Cell, here: bool) -> str:
-    """Changes with the code and the known issues that decide this cell's outcomes, and not with other libraries'."""
-    others = {"torch", *matrix.libraries} - set(folders_for(matrix, cell, here))
-    digest = hashlib.sha256()
-    for root in (paths.scenarios(), *(paths.PACKAGE / part for part in ("kit", "plugin", "ranks"))):
-        for path in sorted(root.rglob("*")):
-            relative = path.relative_to(root)
-            if path.suffix in (".py", ".toml", ".ini") and relative.parts[0] not in others:
-                digest.update(f"{relative}\0".encode() + path.read_bytes())
-    return digest.hexdigest()[:16]

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchmatrix.advice.bisection import span
-from torchmatrix.advice.bisection.search import Mark, Trial, find_boundaries
+from torchmatrix.environments.releases import Release
+from torchmatrix.experiments.bisection import span
+from torchmatrix.experiments.bisection.search import Mark, Trial, find_boundaries
 from torchmatrix.matrix.definition import load_matrix
-from torchmatrix.matrix.releases import Release
 
 DOUBLES = "import lightning\nassert lightning.double(1) == 2\n"
 

@@ -24,7 +24,7 @@ def titles(groups):
 
 def test_what_breaks_one_way_is_mended_the_other(measured):
     forward, back = measured.ask("diff", OLD, NEW), measured.ask("diff", NEW, OLD)
-    expected = ["Objects in checkpoints are not loaded (intended)", "A custom scaler is refused"]
+    expected = ["A custom scaler is refused", "Objects in checkpoints are not loaded (intended)"]
     assert (forward.status, titles(forward.cells[0]["breaks"])) == (1, expected)
     assert (back.status, titles(back.cells[0]["mended"]), back.cells[0]["breaks"]) == (0, expected, [])
 

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
+from torchmatrix.environments.indexes import pip_settings_for_uv
+from torchmatrix.environments.installer import blame
 from torchmatrix.errors import MachineFault, Uninstallable
 from torchmatrix.matrix.definition import load_matrix
-from torchmatrix.matrix.indexes import pip_settings_for_uv
-from torchmatrix.matrix.installer import blame
 from torchmatrix.matrix.locks import LockFolder
 
 
@@ -74,11 +74,13 @@ def test_a_damaged_or_newer_lock_is_named(toy, damage, message):
     ],
 )
 def test_only_what_uv_pins_on_the_versions_is_uninstallable(complaint, kind):
-    assert type(blame(complaint)) is kind
+    assert isinstance(blame(complaint), kind)
 
 
 def test_a_package_named_like_a_fault_is_not_one():
-    assert type(blame("No solution found: Because networkx==3.4 depends on b<1 and you require b==2")) is Uninstallable
+    assert isinstance(
+        blame("No solution found: Because networkx==3.4 depends on b<1 and you require b==2"), Uninstallable
+    )
 
 
 def test_pips_index_and_proxy_reach_uv_unless_uv_has_its_own(tmp_path):

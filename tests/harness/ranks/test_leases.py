@@ -50,7 +50,9 @@ def test_eight_gpus_run_four_tests_at_once_and_a_timing_test_alone(tmp_path):
     inner = InnerPytest(tmp_path, SPANS)
 
     run = inner.run("-n", "4", "--tm-device=gpu", "-k", "pair", TOGETHER="4", **fake_gpus(tmp_path, 8))
-    assert [(test["outcome"], test["evidence"]) for test in run.tests.values()] == [("passed", "gpu")] * 8
+    # They hold GPUs and use none, so they show nothing about one.
+    assert [(test["outcome"], test["evidence"]) for test in run.tests.values()] == [("passed", "cpu")] * 8
+    assert all(len(test["measurements"]["span"][2]) == 2 for test in run.tests.values())
     assert overlapping(run.tests.values())
     assert not any({*a[2]} & {*b[2]} for a, b in overlapping(run.tests.values()))
 

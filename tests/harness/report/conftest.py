@@ -1,8 +1,8 @@
 import pytest
 from click.testing import CliRunner
 
+from torchmatrix.judge.judge import Judge
 from torchmatrix.matrix.definition import load_matrix
-from torchmatrix.matrix.known_issues import load_known_issues
 from torchmatrix.matrix.locks import Lock, LockFolder
 from torchmatrix.report.grids import build_report
 
@@ -42,7 +42,7 @@ def project(tmp_path_factory):
 @pytest.fixture(scope="session")
 def report_of(project):
     matrix = load_matrix(project)
-    return lambda *results: build_report(results, matrix, load_known_issues(matrix, project))
+    return lambda *results: build_report(results, Judge(matrix, project))
 
 
 @pytest.fixture

@@ -76,7 +76,7 @@ def shows(page, name, text):
 def test_the_grid_reads_without_colour_or_scripts(visit):
     page = visit(java_script_enabled=False)
 
-    shows(page, MIXED, "◑† 1/2 CPU")
+    shows(page, MIXED, "✕!† 1/2 CPU")
     shows(page, BROKEN, "✕! import CPU")
     shows(page, BEYOND, "✓+ 1/1 CPU ✕ 0/1 GPU")
     shows(page, UNTESTED, "")
@@ -144,7 +144,7 @@ def test_a_link_loads_nothing_but_a_square(visit):
     page = visit("index.html#cell=../report&feature=nothing")
 
     expect(page.get_by_role("status")).to_have_text("This report has no such square.")
-    shows(page, MIXED, "◑† 1/2 CPU")
+    shows(page, MIXED, "✕!† 1/2 CPU")
 
 
 def test_plots_place_each_measurement_and_link_to_its_square(visit):

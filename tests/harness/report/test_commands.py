@@ -6,11 +6,12 @@ import pytest
 from markdown_it import MarkdownIt
 
 from invented import result, scenario
+from torchmatrix.cli.merge import command as merge
+from torchmatrix.cli.report import command as report
 from torchmatrix.errors import BadInput
+from torchmatrix.readers.result_files import read_results
 from torchmatrix.report import markdown
-from torchmatrix.report.commands import merge, report
 from torchmatrix.results.files import write_result
-from torchmatrix.results.merging import read_results
 
 PASS, FAIL = scenario(), scenario(outcome="failed")
 NAME = "torch-2.1.2_lightning-2.1.4_py3.10_cpu-2.json"

@@ -4,10 +4,11 @@ import pytest
 
 from invented import result, scenario
 from torchmatrix.report import trends
+from torchmatrix.report.commands import commands_for
 from torchmatrix.report.findings import MOST_FINDINGS, findings
-from torchmatrix.report.recipes import recipe_for
-from torchmatrix.report.squares import Flag, Grade, Hardware
+from torchmatrix.report.squares import Flag, Grade
 from torchmatrix.results.drift import Agreement
+from torchmatrix.results.record import Hardware
 
 PASS, FAIL = scenario(), scenario(outcome="failed")
 
@@ -29,9 +30,11 @@ def marks_of(report_of):
     ("measured", "grade", "count"),
     [
         (result(PASS, scenario("skip", "unsupported"), scenario("slow", "failed", timing=True)), Grade.WORKS, "1/1"),
-        (result(*passes(4), scenario(outcome="known-issue")), Grade.MOSTLY, "4/5"),
-        (result(*passes(3), scenario(outcome="known-issue")), Grade.PARTLY, "3/4"),
-        (result(*passes(99), FAIL), Grade.PARTLY, "99/100"),
+        (result(*passes(4), scenario(outcome="known-issue")), Grade.CAVEATS, "4/5"),
+        (result(*passes(3), scenario(outcome="known-issue")), Grade.CAVEATS, "3/4"),
+        (result(PASS, scenario("b", "known-issue")), Grade.BROKEN, "1/2"),
+        (result(PASS, selection=("-k", "a")), Grade.UNKNOWN, "1/1"),
+        (result(*passes(99), FAIL), Grade.BROKEN, "99/100"),
         (result(scenario(outcome="known-issue")), Grade.BROKEN, "0/1"),
         (result(status="uninstallable"), Grade.BROKEN, "uninstallable"),
         (result(status="error"), Grade.UNTESTED, "error"),
@@ -53,7 +56,7 @@ def test_grades(marks_of, measured, grade, count):
         ([result(PASS, selection=("-k", "a"))], (Flag.PARTIAL,)),
         ([result(PASS, scenario("lost", "error"))], (Flag.PARTIAL,)),
         ([result(PASS, selection=("-k", "a")), result(PASS, day=2)], ()),
-        ([result(PASS), result(FAIL, day=2)], (Flag.FLAKY,)),
+        ([result(PASS), result(FAIL, day=2)], (Flag.DECLARED_BUT_BROKEN, Flag.FLAKY)),
         ([result(PASS), result(status="broken-import", variant="no-extra-pins")], (Flag.PLAIN_INSTALL_WORSE,)),
         ([result(PASS), result(FAIL, variant="no-extra-pins")], (Flag.PLAIN_INSTALL_WORSE,)),
         ([result(PASS), result(PASS, variant="no-extra-pins")], ()),
@@ -75,12 +78,14 @@ def test_each_kind_of_hardware_has_its_own_mark(marks_of):
         result(scenario(evidence="cpu-stand-in")),
         result(scenario(outcome="hung", evidence="gpu"), target="gpu-2"),
         result(scenario(evidence="gpu-shared"), target="gpu-2"),
+        result(scenario(evidence="gpu-simulated"), target="gpu-2"),
     )
 
     assert [(mark.hardware, mark.grade, mark.ran_on) for mark in marks] == [
         (Hardware.CPU, Grade.WORKS, "stand-in"),
         (Hardware.GPU, Grade.BROKEN, "GPU"),
         (Hardware.GPU_SHARED, Grade.WORKS, "shared GPU"),
+        (Hardware.GPU_SIMULATED, Grade.WORKS, "simulated"),
     ]
 
 
@@ -147,8 +152,8 @@ def test_portability_outlives_a_whole_run_and_stays_off_the_square(report_of):
         ({"versions": {"torch": "nightly"}}, "", "", "No command"),
     ],
 )
-def test_recipes(report_of, changes, repeat, install, note):
-    recipe = recipe_for(report_of().matrix, dataclasses.replace(result(PASS), **changes), "lock")
+def test_the_commands_of_a_square(report_of, changes, repeat, install, note):
+    commands = commands_for(report_of().matrix, dataclasses.replace(result(PASS), **changes), "lock")
 
-    for expected, actual in zip((repeat, install, note), dataclasses.astuple(recipe)):
+    for expected, actual in zip((repeat, install, note), dataclasses.astuple(commands)):
         assert expected in actual if expected else actual == ""

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchmatrix.errors import BadInput
-from torchmatrix.results.files import read_result, write_result
+from torchmatrix.readers.result_files import read_result
+from torchmatrix.results.files import write_result
 from torchmatrix.results.record import Evidence, Outcome, RankFailure, Result, Scenario, Status
 from torchmatrix.results.scrub import scrub
 
@@ -48,9 +49,9 @@ def test_the_fixed_keys_are_enough_and_other_keys_are_welcome(tmp_path):
     [
         ({"format": 2}, "Upgrade torchmatrix"),
         ({"format": None}, 'no "format"'),
-        ({"status": "fine"}, "'fine' is not a valid Status"),
-        ({"versions": {"torch": 2.1}}, '"versions" has the wrong type'),
-        ({"scenarios": [{"id": "a"}]}, '"outcome" is missing'),
+        ({"status": "fine"}, "'fine'.*status"),
+        ({"versions": {"torch": 2.1}}, "Expected `str`.*versions"),
+        ({"scenarios": [{"id": "a"}]}, "missing required field `outcome`"),
     ],
 )
 def test_a_damaged_file_is_named(tmp_path, change, message):

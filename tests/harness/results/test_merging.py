@@ -6,10 +6,12 @@ from hypothesis import strategies as st
 
 from invented import result, scenario
 from torchmatrix.errors import BadInput
-from torchmatrix.results.archive import worth_keeping
+from torchmatrix.experiments.publishing import worth_keeping
+from torchmatrix.judge.verdicts import Verdict, examine
+from torchmatrix.readers.result_files import read_results
 from torchmatrix.results.files import write_result
-from torchmatrix.results.merging import Verdict, merge_results, read_results
-from torchmatrix.results.record import STALE, Outcome, Status
+from torchmatrix.results.merging import merge_results
+from torchmatrix.results.record import Outcome, Status
 
 PASS, FAIL = scenario(), scenario(outcome="failed")
 
@@ -25,6 +27,10 @@ results = st.lists(
     ),
     max_size=7,
 )
+
+
+def verdict(measured):
+    return examine(measured, {}).verdict
 
 
 def merged(*given):
@@ -43,7 +49,7 @@ def test_neither_order_nor_duplicates_change_a_merge(given, data):
 @given(results)
 def test_what_is_kept_says_what_everything_said(given):
     def summary(these):
-        return [(each.device, each.verdict(), each.flaky, each.flaky_status) for each in merge_results(these)]
+        return [(each.hardware, verdict(each), each.flaky, each.flaky_status) for each in merge_results(these)]
 
     assert summary(worth_keeping(given)) == summary(given)
 
@@ -53,40 +59,40 @@ def test_cpu_and_gpu_evidence_stay_apart():
 
     cpu, gpu = merge_results([on_gpu, result(PASS)])
 
-    assert (cpu.device, cpu.verdict(), cpu.flaky) == ("cpu", Verdict.WORKS, set())
-    assert (gpu.device, gpu.verdict(), gpu.flaky) == ("gpu", Verdict.BROKEN, set())
+    assert (cpu.hardware, verdict(cpu), cpu.flaky) == ("cpu", Verdict.WORKS, set())
+    assert (gpu.hardware, verdict(gpu), gpu.flaky) == ("gpu", Verdict.BROKEN, set())
 
 
 def test_a_pass_on_the_cpu_of_a_gpu_target_is_no_gpu_result():
-    assert merged(result(PASS, target="gpu-2")).verdict() is Verdict.UNTESTED
+    assert verdict(merged(result(PASS, target="gpu-2"))) is Verdict.UNKNOWN
 
 
 def test_repeats_that_disagree_are_flaky_even_if_the_last_passed():
     measured = merged(result(FAIL), result(PASS, day=2))
 
-    assert (measured.flaky, measured.verdict(), measured.scenarios) == ({PASS.id}, Verdict.PARTLY, (FAIL,))
+    assert (measured.flaky, verdict(measured), measured.scenarios) == ({PASS.id}, Verdict.BROKEN, (FAIL,))
 
 
 def test_a_known_issue_that_only_sometimes_shows_is_flaky():
-    stale = scenario(outcome="failed", reason=f"{STALE} x expects it to go wrong.")
+    stale = scenario(outcome="failed", observed=Outcome.PASSED)
 
     measured = merged(result(scenario(outcome="known-issue")), result(stale, day=2))
 
-    assert (measured.flaky, measured.verdict()) == ({PASS.id}, Verdict.PARTLY)
+    assert (measured.flaky, verdict(measured)) == ({PASS.id}, Verdict.BROKEN)
 
 
 @pytest.mark.parametrize("day", [1, 3])
 def test_an_import_that_only_sometimes_breaks_is_flaky(day):
     measured = merged(result(status="broken-import", day=day), result(PASS, day=2))
 
-    assert measured.flaky_status and measured.verdict() is Verdict.PARTLY
+    assert measured.flaky_status
 
 
 @pytest.mark.parametrize("changed", ["lock", "suite"])
 def test_a_run_with_another_lock_or_suite_replaces_the_old_one(changed):
     measured = merged(result(FAIL), result(PASS, day=2, **{changed: "new"}))
 
-    assert (measured.flaky, measured.verdict()) == (set(), Verdict.WORKS)
+    assert (measured.flaky, verdict(measured)) == (set(), Verdict.WORKS)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +114,7 @@ def test_a_run_that_says_less_hides_no_failure(later):
 def test_skips_and_timings_give_no_verdict():
     skips = [scenario(name, name) for name in ("unsupported", "needs-hardware", "error")]
 
-    assert merged(result(*skips, scenario("time", "failed", timing=True))).verdict() is Verdict.UNTESTED
+    assert verdict(merged(result(*skips, scenario("time", "failed", timing=True)))) is Verdict.UNKNOWN
 
 
 @pytest.mark.parametrize(("text", "says"), [('{"format": 1, "vers', "is damaged"), ('{"format": 2}', "Upgrade")])

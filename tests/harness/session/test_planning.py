@@ -6,12 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from torchmatrix.experiments import shards
+from torchmatrix.experiments.request import split_arguments
 from torchmatrix.matrix.definition import load_matrix
-from torchmatrix.session import shards, suite
-from torchmatrix.session.request import Request, split_arguments
+from torchmatrix.session import suite
+from torchmatrix.session.setup import Setup
 from torchmatrix.target import Target
 
-CELLS = load_matrix().cells
+MATRIX = load_matrix()
+CELLS = MATRIX.cells
 
 
 @pytest.mark.parametrize(
@@ -29,15 +32,15 @@ def test_selectors_are_told_from_pytests_arguments(line, selectors, pytest_args)
 
 @given(st.sets(st.sampled_from(CELLS), max_size=40).map(list), st.integers(1, 6))
 def test_shards_hold_each_cell_once_and_each_torch_in_one(cells, count):
-    parts = shards.split(cells, count)
+    parts = shards.split(MATRIX, cells, count)
 
     assert sorted(cell.name for part in parts for cell in part) == sorted(cell.name for cell in cells)
     assert sum(len({cell.torch for cell in part}) for part in parts) == len({cell.torch for cell in cells})
-    assert parts == shards.split(cells[::-1], count)
+    assert parts == shards.split(MATRIX, cells[::-1], count)
 
 
 def test_shards_of_the_matrix_take_about_as_long():
-    seconds = [shards.expected_seconds(part) for part in shards.split(CELLS, 3)]
+    seconds = [shards.expected_seconds(MATRIX, part) for part in shards.split(MATRIX, CELLS, 3)]
 
     assert max(seconds) < 1.2 * min(seconds)
 
@@ -57,10 +60,10 @@ def test_workers_follow_the_hardware(monkeypatch, target, cores, gpus, share, wo
     monkeypatch.setattr(suite, "cpu_cores", lambda: cores)
     monkeypatch.setattr(suite.psutil, "virtual_memory", lambda: SimpleNamespace(available=10**12))
 
-    assert suite.worker_count(Request(Target.parse(target), share_gpus=share), [None] * gpus) == workers
+    assert suite.worker_count(Setup(Target.parse(target), share_gpus=share), [None] * gpus) == workers
 
 
 def test_live_output_needs_one_worker(monkeypatch):
     monkeypatch.setattr(suite, "cpu_cores", lambda: 64)
 
-    assert suite.worker_count(Request(Target.parse("cpu-2"), pytest_args=("-s",)), []) == 1
+    assert suite.worker_count(Setup(Target.parse("cpu-2")), [], ("-s",)) == 1

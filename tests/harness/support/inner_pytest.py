@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from torchmatrix.session.cell_process import cell_environment
+from torchmatrix.session.variables import cell_variables
 
 
 @dataclass
@@ -40,7 +40,7 @@ class InnerPytest:
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
         if python:
             self.command += ["-p", "torchmatrix.plugin", "-p", "xdist.plugin"]
-            self.env = cell_environment(python, folder, isolated=True)
+            self.env = cell_variables(python, folder)
         self.env.update(TORCHMATRIX_LEASES=str(folder / "leases"), NOTES=str(folder), COLUMNS="200")
         self._records = {}
 

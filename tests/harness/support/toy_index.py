@@ -11,15 +11,26 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 TORCH = """
+import os, sys
 from types import SimpleNamespace
-default_generator = SimpleNamespace(seed=lambda: None)
-cuda = SimpleNamespace(device_count=lambda: 0)
+class Tensor:
+    __add__ = __matmul__ = lambda self, other: self
+    def item(self): return 2
+made = []
+def ones(*shape, device):
+    if failure := os.environ.get("TOY_GPU_FAILURE"):
+        raise RuntimeError(failure)
+    made.append(device)
+    return Tensor()
 def set_num_threads(count): pass
-def ones(count, device):
-    import os
-    if os.environ.get("TOY_OLD_DRIVER"):
-        raise RuntimeError("The NVIDIA driver on your system is too old")
-    return type("Tensor", (), {"__add__": lambda self, other: self, "item": lambda self: 2})()
+default_generator = SimpleNamespace(seed=lambda: None)
+nn = SimpleNamespace(functional=SimpleNamespace(conv2d=lambda one, other: one))
+cuda = sys.modules["torch.cuda"] = SimpleNamespace(
+    device_count=lambda: 1,
+    is_initialized=lambda: bool(made),
+    memory_stats=lambda gpu: {"allocation.all.allocated": len(made)},
+    nccl=SimpleNamespace(all_reduce=lambda tensors: None),
+)
 """
 GOOD = "def double(number): return 2 * number"
 # Version: its code, and what it requires.

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from torchmatrix.matrix.cache import READY
+from torchmatrix.environments.cache import READY
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 MATRIX = f"""

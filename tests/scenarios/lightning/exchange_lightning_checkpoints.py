@@ -1,29 +1,9 @@
 """The two passes of `torchmatrix portability`, for a checkpoint from the Trainer. No other run collects this module."""
 
-import pytest
-
 from torchmatrix import RunIf
 from torchmatrix.kit.lightning.fixed_runs import CHECKPOINTING
-from torchmatrix.results.checkpoint_store import CheckpointStore
+from torchmatrix.kit.portability import MARKS, both_passes
 
-pytestmark = [RunIf(lightning=True), pytest.mark.ranks(1, timeout=900), pytest.mark.feature("checkpoints")]
+pytestmark = [RunIf(lightning=True), *MARKS]
 
-
-@pytest.fixture
-def store():
-    return CheckpointStore.from_environment()
-
-
-@pytest.fixture
-def written(store, tmp_path):
-    return store.copy_out("lightning", tmp_path)
-
-
-def test_write(world, store, tmp_path, record_property):
-    CHECKPOINTING.assert_resumes_its_own(world, tmp_path / "own.ckpt")
-    record_property("sha256", store.put((tmp_path / "own.ckpt").read_bytes()))
-
-
-def test_resume(world, written, tmp_path, record_property):
-    unbroken = CHECKPOINTING.assert_resumes_its_own(world, tmp_path / "own.ckpt")
-    record_property("portability", CHECKPOINTING.resume_each(world, written, unbroken))
+written, test_write, test_resume = both_passes("lightning", CHECKPOINTING)

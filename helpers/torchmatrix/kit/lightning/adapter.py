@@ -33,6 +33,10 @@ else:
 
     Fabric = _Lite
 
+# The wrappers that Fabric's setup returns. Up to 1.8 they are Lite's.
+FabricModule = getattr(fabric_package.wrappers, "_FabricModule", None) or fabric_package.wrappers._LiteModule
+FabricOptimizer = getattr(fabric_package.wrappers, "_FabricOptimizer", None) or fabric_package.wrappers._LiteOptimizer
+
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
 
 

@@ -187,4 +187,10 @@ def assert_same_history(world: World, recipe: Recipe, actual: History, expected:
     __tracebackhide__ = True
     first = {name: value for name, value in weights_of(make_net(World(0, 1), recipe)).items() if "heads.0" in name}
     assert_trained(Training(first, expected.weights), by_more_than=1e-3)
-    assert_close(actual.comparable(world), expected.comparable(world), EXACT, "plain torch")
+    assert_close(
+        actual.comparable(world),
+        expected.comparable(world),
+        EXACT,
+        "plain torch",
+        by_step=("the learning rate", "the loss"),
+    )

@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 import torch
 
-from torchmatrix.kit.lightning.adapter import Fabric, fabric_package, pl
+from torchmatrix.kit.lightning.adapter import Fabric, FabricModule, FabricOptimizer, fabric_package, pl
 from torchmatrix.kit.planting import fault, wrap
 
 
@@ -46,8 +46,7 @@ def forgotten_optimizer_state(patch: pytest.MonkeyPatch) -> None:
         return load(self, path, {name: part for name, part in state.items() if not hasattr(part, "param_groups")})
 
     wrap(patch, Fabric, "load", load_the_rest)
-    wrappers = fabric_package.wrappers
-    wrap(patch, getattr(wrappers, "_FabricOptimizer", None) or wrappers._LiteOptimizer, "__init__", forgetful)
+    wrap(patch, FabricOptimizer, "__init__", forgetful)
     wrap(patch, pl.core.optimizer.LightningOptimizer, "__init__", forgetful)
 
 
@@ -124,9 +123,8 @@ def collectives_stay_local(patch: pytest.MonkeyPatch) -> None:
 @fault
 def wrapper_hides_the_module(patch: pytest.MonkeyPatch) -> None:
     """A mode or a state that is given to Fabric's wrapper never reaches the module."""
-    wrappers = fabric_package.wrappers
     for name in ("train", "load_state_dict"):
-        patch.setattr(getattr(wrappers, "_FabricModule", None) or wrappers._LiteModule, name, _nothing)
+        patch.setattr(FabricModule, name, _nothing)
 
 
 @fault

@@ -8,11 +8,8 @@ from typing import Any
 import pytest
 import torch
 
-from torchmatrix.kit.lightning.adapter import Fabric, fabric_package, pl
+from torchmatrix.kit.lightning.adapter import Fabric, FabricModule, FabricOptimizer, fabric_package, pl
 from torchmatrix.kit.planting import fault, wrap
-
-_FabricOptimizer = getattr(fabric_package.wrappers, "_FabricOptimizer", None) or fabric_package.wrappers._LiteOptimizer
-_FabricModule = getattr(fabric_package.wrappers, "_FabricModule", None) or fabric_package.wrappers._LiteModule
 
 
 @fault
@@ -55,7 +52,7 @@ def dropped_optimizer_step(patch: pytest.MonkeyPatch) -> None:
             return original(self, closure=closure, **options)
         return closure() if closure else None
 
-    wrap(patch, _FabricOptimizer, "step", step)
+    wrap(patch, FabricOptimizer, "step", step)
     wrap(patch, pl.core.optimizer.LightningOptimizer, "step", step)
 
 
@@ -71,7 +68,7 @@ def twice_as_slow(patch: pytest.MonkeyPatch) -> None:
         time.sleep(time.perf_counter() - start)
         return result
 
-    for owner, name in ((_FabricModule, "forward"), (Fabric, "backward"), (_FabricOptimizer, "step")):
+    for owner, name in ((FabricModule, "forward"), (Fabric, "backward"), (FabricOptimizer, "step")):
         wrap(patch, owner, name, slowly)
     wrap(patch, pl.LightningModule, "optimizer_step", slowly)  # its closure holds the forward and backward passes
 

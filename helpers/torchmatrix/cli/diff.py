@@ -1,0 +1,127 @@
+"""torchmatrix diff."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from torchmatrix.advice.archive import Archive
+from torchmatrix.advice.comparison import Comparison, Group, Resumed
+from torchmatrix.advice.diff import Diffed, diff
+from torchmatrix.cli import options
+from torchmatrix.cli.grounds import measured_words
+from torchmatrix.cli.printing import say, say_json, say_line, say_list
+from torchmatrix.errors import NotMeasured
+from torchmatrix.judge.judge import Judge
+from torchmatrix.judge.verdicts import Verdict
+from torchmatrix.matrix.definition import load_matrix
+from torchmatrix.results.drift import Agreement, Drift
+from torchmatrix.wording import count, label
+
+_MOST_NAMED = 3  # scenarios under one heading; --json has them all
+
+
+@click.command("diff")
+@click.argument("old")
+@click.argument("new")
+@options.gpu_option
+@options.archive_options
+@options.json_option
+def command(old: str, new: str, gpu: bool, results: tuple[Path, ...], no_published: bool, as_json: bool) -> None:
+    """Show what changes from OLD to NEW: two cells, or two folders of results.
+
+    \b
+    torchmatrix diff "torch=2.1 lightning=2.1" "torch=2.5 lightning=2.5"
+    torchmatrix diff results runs
+
+    Exit status: 0, nothing breaks; 1, something does; 2, bad input; 3, nothing could be compared.
+    """
+    try:
+        answer = diff(Archive(Judge(load_matrix()), results, not no_published), old, new, gpu)
+    except NotMeasured as error:
+        if not as_json:
+            raise
+        answer = Diffed(Verdict.UNKNOWN, reason=str(error))
+    if as_json:
+        say_json(answer)
+    else:
+        _print(answer)
+    raise SystemExit(answer.verdict.exit_status)
+
+
+def _print(answer: Diffed) -> None:
+    cells = answer.cells
+    shown = [cell for cell in cells if len(cells) == 1 or cell.shows_a_change]
+    for cell in shown:
+        _print_cell(cell)
+        say()
+    if len(shown) < len(cells):
+        dates = sorted(side.date[:10] for cell in cells for side in (cell.old, cell.new))
+        say(f"No change in {count(len(cells) - len(shown), 'cell')}, measured from {dates[0]} to {dates[-1]}.")
+    for side, unpaired in (("OLD", answer.only_old), ("NEW", answer.only_new)):
+        if alone := [
+            f"{label(each.stack)} on {' '.join(filter(None, [each.target, each.variant]))}" for each in unpaired
+        ]:
+            say(f"Only in {side}, so not compared: {_some(alone, '; ')}")
+    endings = {Verdict.BROKEN: "Something breaks.", Verdict.WORKS: "Nothing that ran on both sides breaks."}
+    say(endings.get(answer.verdict, "No scenario ran on both sides, so nothing was compared."))
+
+
+def _print_cell(cell: Comparison) -> None:
+    for side, measured in (("OLD", cell.old), ("NEW", cell.new)):
+        say(f"{label(measured.stack)}, {measured_words(measured)}", bullet=f"{side}  ")
+    sections = {
+        "Breaks": cell.breaks,
+        "No longer supported": cell.removed,
+        "Mended": cell.mended,
+        "New, and goes wrong": cell.added_but_wrong,
+        "Wrong in both": cell.still_wrong,
+    }
+    for title, groups in sections.items():
+        say_list(title, map(_group_words, groups))
+    say_list("Newly supported", [_some(cell.added)] if cell.added else [])
+    say_list("Ran on one side only", [_some(cell.not_compared)] if cell.not_compared else [])
+    absent = "Not measured on both sides." if cell.like_hardware else "Not compared: the two ran on different hardware."
+    say_list("Numbers", _drift_lines(cell.drift) or [absent])
+    directions = {
+        "written by OLD, resumed by NEW": cell.checkpoints.old_to_new,
+        "written by NEW, resumed by OLD": cell.checkpoints.new_to_old,
+    }
+    say_list("Checkpoints", (f"{words}: {_resumed(readings)}" for words, readings in directions.items()))
+    if not cell.overhead:
+        say_list("Overhead", [absent])
+        return
+    say()
+    say("Overhead over plain torch")
+    width = max(len(each.scenario) for each in cell.overhead)
+    for each in cell.overhead:
+        say_line(f"{each.scenario:{width}}  {each.old:+7.1%} -> {each.new:+7.1%}  {each.change}")
+
+
+def _drift_lines(drifts: Sequence[Drift]) -> list[str]:
+    same = sum(drift.agreement is Agreement.BITWISE for drift in drifts)
+    words = {Agreement.ROUNDING: "differs by rounding", Agreement.DIFFERENT: "differs"}
+    lines = [f"{d.scenario} {words[d.agreement]}, by up to {d.difference:.1e}" for d in drifts if d.agreement in words]
+    return [f"bitwise the same in {same} of {count(len(drifts), 'fixed training run')}", *lines] if drifts else []
+
+
+def _resumed(readings: Sequence[Resumed]) -> str:
+    if not readings:
+        return "not measured"
+    tally = ", ".join(f"{number} {verdict}" for verdict, number in Counter(each.verdict for each in readings).items())
+    details = [f" {each.scenario}: {each.reason or each.verdict}" for each in readings if each.failed][:_MOST_NAMED]
+    return f"{tally}, on {max(each.date for each in readings)[:10]}.{';'.join(details)}"
+
+
+def _group_words(group: Group) -> str:
+    """A known issue's title says enough. A bare error needs the scenario's name."""
+    which = group.harm.label if group.known_issue else _some(group.scenarios)
+    return f"{group.title}{f' ({which})' if group.scenarios else ''}"
+
+
+def _some(items: Sequence[str], separator: str = ", ") -> str:
+    more = f" and {len(items) - _MOST_NAMED} more" if len(items) > _MOST_NAMED else ""
+    return separator.join(items[:_MOST_NAMED]) + more

@@ -1,0 +1,54 @@
+"""Finds the command, runs it, and turns its failure into a short message."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+
+import click
+
+from torchmatrix.cli import interrupted
+from torchmatrix.errors import BadInput, Exit, TorchmatrixError, did_you_mean
+
+# Each is `command` in the module of its name. That is imported on use, so each pays only for its own dependencies.
+COMMANDS = (
+    *("run", "check", "recommend", "diff", "bisect", "report", "merge"),
+    *("list", "lock", "update", "doctor", "prune", "faults", "replay", "portability", "plan"),
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in COMMANDS:
+            raise BadInput(f"{cmd_name!r} is not a command. {did_you_mean(cmd_name, COMMANDS)}")
+        command: click.Command = importlib.import_module(f"{__package__}.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would exit with 1, which means a red outcome
+            interrupted()
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="torchmatrix")
+def _torchmatrix() -> None:
+    """Measure which versions of PyTorch, Lightning, FairScale and ColossalAI really work together."""
+
+
+def dispatch() -> None:
+    try:
+        _torchmatrix(prog_name="torchmatrix")
+    except TorchmatrixError as error:
+        click.echo(f"torchmatrix: {error}", err=True)
+        sys.exit(error.status)
+    except OSError as error:
+        place = f" ({error.filename})" if error.filename else ""
+        click.echo(
+            f"torchmatrix: {error.strerror or error}{place}. Check the path, its permissions and the disk.", err=True
+        )
+        sys.exit(Exit.RED)

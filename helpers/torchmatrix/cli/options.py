@@ -1,0 +1,45 @@
+"""The parts of the command line that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from torchmatrix import paths
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+# Without -h: click would find it inside an argument that is meant for pytest, such as -kshard.
+WITH_PYTEST_ARGUMENTS = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
+words_argument = click.argument(
+    "words", nargs=-1, type=click.UNPROCESSED, metavar="[SELECTORS] [SCENARIOS] [PYTEST ARGUMENTS]"
+)
+here_option = click.option("--here", is_flag=True, help="Use the current environment, and install nothing.")
+simulate_option = click.option("--simulate-gpus", is_flag=True, help="Use simulated GPUs, on a machine with none.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON.")
+gpu_option = click.option("--gpu", is_flag=True, help="Count only results from real GPUs.")
+
+
+def results_option(explanation: str) -> Callable[[_Command], _Command]:
+    return click.option(
+        "--results",
+        type=click.Path(path_type=Path),
+        default=paths.DEFAULT_RESULTS,
+        show_default=True,
+        metavar="DIR",
+        help=explanation,
+    )
+
+
+def archive_options(command: _Command) -> _Command:
+    command = click.option("--no-published", is_flag=True, help="Answer from your own results alone.")(command)
+    return click.option(
+        "--results",
+        type=click.Path(path_type=Path),
+        multiple=True,
+        metavar="DIR",
+        help=f"Your own results, read beside the published ones.  [default: {paths.DEFAULT_RESULTS}]",
+    )(command)

@@ -1,0 +1,62 @@
+"""Plain text and JSON for the terminal."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import textwrap
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from torchmatrix.listener import Listener
+
+_WIDTH = 110
+
+
+class Notes(Listener):
+    """For a command whose standard output is its answer: it tells only its notes, and on standard error."""
+
+    def note(self, message: str) -> None:
+        say(message, err=True)
+
+
+def say(text: str = "", indent: int = 0, bullet: str = "", err: bool = False) -> None:
+    """A paragraph, wrapped."""
+    first, rest = " " * indent + bullet, " " * (indent + len(bullet))
+    lines = textwrap.wrap(
+        _harmless(text),
+        _WIDTH,
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    click.echo("\n".join(lines), err=err)
+
+
+def say_line(text: str, indent: int = 2, err: bool = False) -> None:
+    """A row of a table, or a command to copy: never wrapped."""
+    click.echo(" " * indent + _harmless(text).rstrip(), err=err)
+
+
+def say_list(title: str, items: Iterable[str]) -> None:
+    for number, item in enumerate(items):
+        if number == 0:
+            click.echo(f"\n{title}")
+        say(item, 2, "- ")
+
+
+def say_json(data: Any) -> None:
+    """A record's fields are the keys. A field such as `from_` loses its underscore."""
+
+    def keys_of(record: Any) -> dict[str, Any]:
+        return {field.name.rstrip("_"): getattr(record, field.name) for field in dataclasses.fields(record)}
+
+    click.echo(json.dumps(data, indent=1, default=keys_of))
+
+
+def _harmless(text: str) -> str:
+    """Text from a file or a script is never a terminal command."""
+    return "".join(character if character.isprintable() else " " for character in text)

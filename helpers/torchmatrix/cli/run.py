@@ -1,0 +1,112 @@
+"""torchmatrix run."""
+
+from __future__ import annotations
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from torchmatrix import paths
+from torchmatrix.cli import options
+from torchmatrix.cli.terminal import Terminal
+from torchmatrix.errors import BadInput, Exit
+from torchmatrix.experiments.measuring import Measurer
+from torchmatrix.experiments.request import Request, parse_shard, split_arguments
+from torchmatrix.experiments.run import choose_cells, run_cells
+from torchmatrix.judge.verdicts import exit_status
+from torchmatrix.matrix.cell import Cell
+from torchmatrix.matrix.definition import load_matrix
+from torchmatrix.matrix.repeat import repeat_command
+from torchmatrix.results.record import Result
+from torchmatrix.session.setup import Setup
+from torchmatrix.session.suite import folders_for
+from torchmatrix.target import Target
+
+
+@click.command("run", context_settings=options.WITH_PYTEST_ARGUMENTS)
+@click.argument("target")
+@options.words_argument
+@options.results_option("Where result files go.")
+@options.here_option
+@click.option("--share-gpus", is_flag=True, help="Put each scenario's ranks on one GPU, over gloo.")
+@options.simulate_option
+@click.option("--resume", is_flag=True, help="Run only the modules that have changed since the result in --results.")
+@click.option("--shard", metavar="I/N", help="Run part I of N, split by expected time.")
+@click.option("--slow", is_flag=True, help="Also run the long scenarios.")
+@click.option(
+    "--torch-build",
+    default="",
+    envvar="TORCHMATRIX_TORCH_BUILD",
+    metavar="BUILD",
+    help="cpu, a CUDA such as cu126, an index URL or a folder of wheels.",
+)
+@click.option("--no-extra-pins", is_flag=True, help="Show what a plain install gives, without the matrix's extra pins.")
+@click.option("--pass-env", multiple=True, metavar="NAME", help="Let this variable reach the scenarios. * is any text.")
+@click.option("--disk-budget", metavar="SIZE", help="The most that environments may take.  [default: 25GB]")
+def command(
+    target: str,
+    words: tuple[str, ...],
+    results: Path,
+    resume: bool,
+    shard: str | None,
+    slow: bool,
+    no_extra_pins: bool,
+    **settings: Any,
+) -> None:
+    """Run the scenarios in each selected cell, on TARGET: cpu-N or gpu-N, for N of 1, 2, 4 or 8.
+
+    \b
+    torchmatrix run gpu-2 torch=2.1
+    torchmatrix run gpu-2 torch=2.1.2 lightning=2.1.4 --simulate-gpus
+    torchmatrix run cpu-2 torch=2.1.2 lightning=2.1.4 -k ddp
+    torchmatrix run cpu-2 --here
+
+    Exit status: 0, all as expected; 1, a red outcome; 2, bad input; 3, nothing ran.
+    """
+    selectors, scenarios, pytest_args = split_arguments(words)
+    setup = Setup(Target.parse(target), extra_pins=not no_extra_pins, **settings)
+    if setup.here and (resume or shard or no_extra_pins):
+        raise BadInput("--here runs one environment as it is. Leave out --resume, --shard and --no-extra-pins.")
+    pytest_args += ("--tm-slow",) if slow else ()
+    request = Request(setup, selectors, scenarios, pytest_args, results, resume, parse_shard(shard) if shard else None)
+    matrix, terminal = load_matrix(), Terminal()
+    cells = choose_cells(matrix, request)
+    measurer = Measurer(matrix, request, terminal)
+    ended: dict[Cell, Result] = {}
+    try:
+        for cell, result in run_cells(measurer, cells):
+            ended[cell] = result
+    finally:
+        _summarise(terminal, measurer, ended)
+    status = exit_status(list(ended.values()))
+    if status is Exit.NOTHING_RAN:
+        terminal.line(f"Nothing ran, so nothing is shown to work. {_what_to_check(measurer, cells)}", "bold yellow")
+    raise SystemExit(status)
+
+
+def _summarise(terminal: Terminal, measurer: Measurer, ended: dict[Cell, Result]) -> None:
+    if not ended:
+        return
+    request, nox = measurer.request, "NOX_CURRENT_SESSION" in os.environ
+    for cell, result in ended.items():
+        again = functools.partial(
+            repeat_command, measurer.matrix, result, nox=nox, torch_build=request.setup.torch_build
+        )
+        log = measurer.log_of(cell)
+        terminal.failures(result, again, str(log) if log.exists() else "")
+    terminal.table(list(ended.values()))
+    terminal.not_run(list(ended.values()))
+    terminal.line(f"Result files are in {request.results}")
+
+
+def _what_to_check(measurer: Measurer, cells: list[Cell]) -> str:
+    folders = {name for cell in cells for name in folders_for(measurer.matrix, cell, measurer.request.setup.here)}
+    if missing := sorted(f"{name}/" for name in folders if not (paths.scenarios() / name).is_dir()):
+        return (
+            f"{paths.scenarios()} has no folder {', '.join(missing)}. A library's scenarios are the test_*.py in a "
+            "folder of its name, and those of torch alone in torch/."
+        )
+    return "Check the target, the selectors and -k."

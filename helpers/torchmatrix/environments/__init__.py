@@ -1,0 +1,1 @@
+"""Locks and installs cells. The only part that uses the network."""

@@ -1,0 +1,1 @@
+"""Chooses what runs in which cells, and keeps the results."""

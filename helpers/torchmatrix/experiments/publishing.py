@@ -1,0 +1,98 @@
+"""Brings result files into a folder of published results, and drops only what no longer says anything."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torchmatrix.judge.old_records import with_observation
+from torchmatrix.readers.result_files import read_result, result_files
+from torchmatrix.results.files import name_of, write_atomically
+from torchmatrix.results.merging import Measured, is_from_the_future, merge_results, oldest_first
+from torchmatrix.results.record import PORTABILITY, Result
+
+
+@dataclass(frozen=True)
+class Change:
+    added: tuple[Path, ...]
+    removed: tuple[Path, ...]  # replaced by a newer run, or repeated by one
+    passed_over: int  # given results that were already there, or that say nothing new
+    refused: tuple[Path, ...]  # runs with a planted fault or changed limits
+    from_the_future: tuple[Path, ...]
+    flaky: tuple[str, ...]  # each cell and scenario whose repeats in the folder then disagree
+
+
+def publish(sources: Sequence[Path], folder: Path, dry_run: bool = False) -> Change:
+    """Reads everything before it writes, and writes before it removes, so a bad file or a kill loses nothing."""
+    there = {path: read_result(path) for path in result_files([folder] if folder.exists() else [])}
+    known = {path.resolve() for path in there}
+    offered = {path: read_result(path) for path in result_files(sources) if path.resolve() not in known}
+    given = {path: result for path, result in offered.items() if not result.has_changed_rules}
+    results = {**there, **given}
+    paths = {id(result): path for path, result in results.items()}
+    # Of two equal results the later one stays, so those in the folder come last.
+    kept = [paths[id(result)] for result in worth_keeping([*given.values(), *there.values()])]
+    taken = {path for path in kept if path in there}
+    removed = tuple(sorted(there.keys() - taken))
+    added = []
+    for source in (path for path in reversed(kept) if path in given):
+        result, raw = given[source], source.read_bytes()
+        text = raw.decode(json.detect_encoding(raw))
+        place = folder / PORTABILITY if result.portability else folder
+        path = place / name_of(result)
+        if path in taken or (result.selection and place == folder):  # the plain name is for the whole run
+            path = path.with_suffix(f".{hashlib.sha256(text.encode()).hexdigest()[:8]}.json")
+        taken.add(path)
+        added.append(path)
+        if not dry_run:
+            write_atomically(path, text)  # as it came, with any keys that this release does not know
+    for path in () if dry_run else set(removed) - taken:
+        path.unlink()
+    return Change(
+        added=tuple(sorted(added)),
+        removed=removed,
+        passed_over=len(given) - len(added),
+        refused=tuple(sorted(offered.keys() - given.keys())),
+        from_the_future=tuple(path for path, result in results.items() if is_from_the_future(result)),
+        flaky=tuple(_flaky([results[path] for path in kept])),
+    )
+
+
+def worth_keeping(results: Iterable[Result]) -> list[Result]:
+    """Oldest first. Of repeats that agree, the newest stays. Of repeats that disagree, one of each does."""
+    ordered = oldest_first(results)
+    by_name: dict[str, list[Result]] = {}
+    for result in (each for measured in merge_results(ordered) for each in measured.results):
+        by_name.setdefault(name_of(result), []).append(result)
+    newest: dict[object, Result] = {}
+    for result in ordered:
+        peers = by_name.get(name_of(result), [])
+        hidden = _only_erred(result) and not all(map(_only_erred, peers))
+        # No whole run measures portability, so none replaces a result that does.
+        if result.portability or (result in peers and not hidden):
+            newest[_likeness(result) if len(peers) > 1 or result.portability else id(result)] = result
+    return oldest_first(newest.values())
+
+
+def _flaky(results: Sequence[Result]) -> Iterator[str]:
+    for repeats in (measured.results for measured in merge_results(results) if len(measured.results) > 1):
+        measured = Measured(
+            tuple(replace(each, scenarios=tuple(map(with_observation, each.scenarios))) for each in repeats)
+        )
+        for scenario in [*sorted(measured.flaky), *["the whole cell"] * measured.flaky_status]:
+            yield f"{measured.latest.label}, {measured.hardware}: {scenario}"
+
+
+def _only_erred(result: Result) -> bool:
+    """Its errors are all that it has to say."""
+    return result.met_errors and not result.says_something
+
+
+def _likeness(result: Result) -> str:
+    """The same for two runs of which one adds nothing to the other."""
+    outcomes = sorted((each.id, with_observation(each).observed, each.evidence or "") for each in result.scenarios)
+    setting = (name_of(result), result.selection, result.lock, result.suite, sorted(result.hardware.items()))
+    return repr((setting, result.status, outcomes, result.portability))

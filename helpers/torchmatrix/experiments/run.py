@@ -1,0 +1,81 @@
+"""A whole run: select, measure, record."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from torchmatrix.errors import BadInput, MachineFault
+from torchmatrix.experiments import shards
+from torchmatrix.experiments.here import current_cell
+from torchmatrix.experiments.keeping import keep, require_writable
+from torchmatrix.experiments.measuring import Measurer, Stopped
+from torchmatrix.experiments.request import Request
+from torchmatrix.experiments.resuming import resume
+from torchmatrix.inject.gpus import served
+from torchmatrix.matrix.cell import Cell
+from torchmatrix.matrix.definition import Matrix
+from torchmatrix.matrix.selectors import select_cells
+from torchmatrix.results.record import Result
+from torchmatrix.session import suite
+
+
+def choose_cells(matrix: Matrix, request: Request) -> list[Cell]:
+    here = request.setup.here
+    cells = [current_cell(matrix, request.selectors)] if here else select_cells(matrix, request.selectors)
+    if request.scenarios:
+        cells = [cell for cell in cells if suite.scenarios_for(matrix, cell, here, request.scenarios)]
+        if not cells:
+            raise BadInput(
+                f"No selected cell has the library that {request.scenarios[0]} needs. Add it to the selectors."
+            )
+    return shards.split(matrix, cells, request.shard[1])[request.shard[0] - 1] if request.shard else cells
+
+
+def run_cells(measurer: Measurer, cells: list[Cell]) -> Iterator[tuple[Cell, Result]]:
+    """Yields each result once it is in its file: after Ctrl-C, also that of the cell which it stopped."""
+    listener = measurer.session.listener
+    cells = _servable(measurer, cells)
+    require_writable(measurer.request.results)
+    for number, cell in enumerate(cells, 1):
+        title = f"[{number}/{len(cells)}] {cell}"
+        try:
+            with listener.working_on(title):
+                result, note = measure_and_keep(measurer, cell)
+        except Stopped as stopped:
+            if stopped.result.scenarios:
+                _keep(measurer, stopped.result)
+                yield cell, stopped.result
+            raise
+        listener.cell_ended(title, result, note)
+        yield cell, result
+
+
+def measure_and_keep(measurer: Measurer, cell: Cell) -> tuple[Result, str]:
+    """The result, and a note on what --resume took over."""
+    result, note = resume(measurer, cell) if measurer.request.resume else (measurer.measure(cell), "")
+    _keep(measurer, result)
+    return result, note
+
+
+def _servable(measurer: Measurer, cells: list[Cell]) -> list[Cell]:
+    if torches := dict.fromkeys(cell.torch for cell in cells if not measurer.session.can_run(cell)):
+        cells = list(filter(measurer.session.can_run, cells))
+        if not cells:
+            raise served.refusal(f"torch {', '.join(torches)}")
+        measurer.session.listener.note(f"Left out: torch {', '.join(torches)}. Simulated GPUs serve {served.SERVED}.")
+    return cells
+
+
+def _keep(measurer: Measurer, result: Result) -> None:
+    folder, session = measurer.request.results, measurer.session
+    try:
+        kept: Path | None = keep(result, folder)
+    except OSError as error:
+        rescued = keep(result, session.cache.folder("unsaved"))
+        raise MachineFault(
+            f"Cannot write the result of {result.label} to {folder}: {error.strerror}. It is in {rescued}. "
+            "Make room, or choose another folder with --results."
+        ) from None
+    if kept is None:
+        session.listener.note(f"This run of {result.label} measured nothing, so its earlier result stays.")

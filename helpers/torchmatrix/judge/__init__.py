@@ -1,0 +1,1 @@
+"""Says what observations mean: it applies known issues, and gives verdicts and exit statuses."""

@@ -1,0 +1,1 @@
+"""Reads users' files into typed records."""

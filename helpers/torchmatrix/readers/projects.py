@@ -1,0 +1,169 @@
+"""TOML and JSON: pyproject.toml, Pipfile, the locks of uv, Poetry, PDM, pip and Pipenv, and `pip list` as JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from torchmatrix.errors import BadInput, did_you_mean
+from torchmatrix.matrix.toml_file import parse_toml
+from torchmatrix.readers.conda import index_name
+from torchmatrix.readers.listing import Listing
+from torchmatrix.readers.requirements import RequirementsReader
+
+
+def read_json(listing: Listing, text: str) -> bool:
+    try:
+        data = _lowered(json.loads(text))
+    except (ValueError, RecursionError):
+        return False
+    listing.kind, listing.resolved = "a list of installed packages", True
+    for package in _list(data):
+        listing.add_exact(index_name(_text(package, "name").lower()), _text(package, "version"), listing.source)
+    for name, package in _table(data, "default").items():
+        listing.kind = "a lock"
+        _read_poetry_entry(listing, name, package, listing.source)
+    return True
+
+
+def read_toml(listing: Listing, text: str) -> None:
+    try:
+        data = _lowered(parse_toml(text))
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{listing.source} is not valid TOML: {str(error)[:200]}. Correct it.") from None
+    python = _text(data, "requires-python") or _text(data, "project", "requires-python")
+    listing.add("python", python, listing.source)
+    if packages := _list(data, "package") or _list(data, "packages"):
+        _read_lock(listing, packages)
+        _read_poetry_entry(listing, "python", _text(data, "metadata", "python-versions"), listing.source)
+    else:
+        _read_project(listing, data)
+
+
+def _read_lock(listing: Listing, packages: list[Any]) -> None:
+    listing.kind, listing.resolved = "a lock", True
+    for number, package in enumerate(packages, 1):
+        markers = _list(package, "resolution-markers") or list(_table(package, "markers").values())
+        markers = markers or [_text(package, "markers") or _text(package, "marker")]
+        source = _table(package, "source")
+        origins = {*source, _text(source, "type").lower(), *_table(package)}
+        version = _text(package, "version")
+        listing.add(
+            _text(package, "name"),
+            f"=={version}" if version else "",
+            f"{listing.source}, package {number}",
+            " or ".join(f"({marker})" for marker in markers if marker),
+            from_source=bool(origins & {"git", "vcs", "directory", "editable"}),
+        )
+
+
+def _read_project(listing: Listing, data: Any) -> None:
+    """The project's own dependencies. Its groups count where they are asked for, or where only they name a torch."""
+    listing.kind = "a project file"
+    setuptools, poetry = _table(data, "tool", "setuptools", "dynamic"), _table(data, "tool", "poetry")
+    for main in (_list(data, "project", "dependencies"), _table(poetry, "dependencies"), _table(data, "packages")):
+        _read_group(listing, data, main, f"{listing.source}, dependencies")
+    files = _table(setuptools, "dependencies").get("file", [])
+    for file in files if isinstance(files, list) else [files]:
+        RequirementsReader(listing).include(str(file), listing.folder, listing.source)
+    for text in _list(data, "tool", "uv", "constraint-dependencies"):
+        RequirementsReader(listing).read_line(str(text), f"{listing.source}, constraints", constraint=True)
+
+    groups: dict[str, Listing] = {}
+    for name, group in _groups(data):
+        found = groups.setdefault(canonicalize_name(name), dataclasses.replace(listing, entries=[]))
+        _read_group(found, data, group, f"{listing.source}, the extra or group {name}")
+    chosen = [str(canonicalize_name(name)) for name in listing.extras]
+    if unknown := [name for name in chosen if name not in groups]:
+        raise BadInput(f"{listing.source} has no extra or group {unknown[0]}. {did_you_mean(unknown[0], groups)}")
+    if not chosen and all(entry.name != "torch" or entry.constraint for entry in listing.entries):
+        chosen = [name for name, group in groups.items() if any(entry.name == "torch" for entry in group.entries)]
+        if len(chosen) > 1 and len({e.wanted for n in chosen for e in groups[n].entries if e.name == "torch"}) > 1:
+            raise BadInput(f"{listing.source} has another torch in each of {', '.join(chosen)}. Choose with --extra.")
+        listing.notes += [f"torch is only in the extra or group {name}, so that was read too." for name in chosen]
+    for name, found in groups.items():
+        if name in chosen:
+            listing.entries += found.entries
+        elif found.entries:
+            packages = ", ".join(dict.fromkeys(entry.name for entry in found.entries))
+            listing.notes.append(f"The extra or group {name} ({packages}) was left out. --extra {name} takes it in.")
+
+
+def _groups(data: Any) -> Iterator[tuple[str, Any]]:
+    yield from _table(data, "project", "optional-dependencies").items()
+    yield from _table(data, "dependency-groups").items()
+    for name, group in _table(data, "tool", "poetry", "group").items():
+        yield name, _table(group, "dependencies")
+
+
+def _read_group(listing: Listing, data: Any, group: Any, where: str) -> None:
+    start = len(listing.entries)
+    for text in _list(group):
+        if isinstance(text, str):
+            RequirementsReader(listing).read_line(text, where)
+    for name, wanted in _table(group).items():
+        for choice in wanted if isinstance(wanted, list) else [wanted]:
+            _read_poetry_entry(listing, name, choice, where)
+    for name, source in _table(data, "tool", "uv", "sources").items():
+        if {"git", "path", "url"} & {*_table(source)} and any(e.name == name for e in listing.entries[start:]):
+            _read_poetry_entry(listing, name, source, where)
+
+
+def _read_poetry_entry(listing: Listing, name: str, entry: Any, where: str) -> None:
+    if not listing.matters(name):
+        return
+    python = re.sub(r"([<>=!~]+)([^,]+)", r"python_full_version\1'\2'", _poetry_range(_text(entry, "python")))
+    platform = _text(entry, "platform") and f"sys_platform == '{_text(entry, 'platform')}'"
+    markers = [_text(entry, "markers") or _text(entry, "marker"), python.replace(",", " and "), platform]
+    marker = " and ".join(f"({each})" for each in markers if each)
+    if link := _text(entry, "url") or _text(entry, "path") or _text(entry, "git"):
+        RequirementsReader(listing).read_line(f"{name} @ {link}{f' ; {marker}' if marker else ''}", where)
+        return
+    wanted = str(entry) if isinstance(entry, (str, int, float)) else _text(entry, "version")
+    if "|" not in wanted:
+        listing.add(name, _poetry_range(wanted), where, marker)
+    elif name != "python":
+        raise BadInput(f"{where} gives {name} a choice of ranges. Keep one of them, or give poetry.lock.")
+
+
+def _poetry_range(text: str) -> str:
+    clauses = []
+    for operator, version in re.findall(r"([<>=!~^]*) ?([^\s,<>=!~^]+)", " ".join(text[:200].split())):
+        release = re.match(r"\d+(\.\d+)*", version)
+        if operator in ("^", "~") and release:
+            numbers = [int(part) for part in release[0].split(".")]
+            place = next((i for i, n in enumerate(numbers) if n), len(numbers)) if operator == "^" else 1
+            place = min(place, len(numbers) - 1)
+            clauses += [f">={version}", "<" + ".".join(map(str, [*numbers[:place], numbers[place] + 1]))]
+        elif version != "*":
+            clauses.append(f"{operator if operator not in ('', '=') else '=='}{version}")
+    return ",".join(clauses)
+
+
+def _lowered(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key.lower().replace("_", "-").strip(): _lowered(item) for key, item in value.items()}
+    return [_lowered(item) for item in value] if isinstance(value, list) else value
+
+
+def _at(value: Any, keys: tuple[str, ...]) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _table(value: Any, *keys: str) -> dict[str, Any]:
+    return found if isinstance(found := _at(value, keys), dict) else {}
+
+
+def _list(value: Any, *keys: str) -> list[Any]:
+    return found if isinstance(found := _at(value, keys), list) else []
+
+
+def _text(value: Any, *keys: str) -> str:
+    return found.strip() if isinstance(found := _at(value, keys), str) else ""

@@ -1,0 +1,133 @@
+"""Requirements files and `pip freeze`, and conda's exports, which look much like them."""
+
+from __future__ import annotations
+
+import re
+import urllib.parse
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from torchmatrix.errors import BadInput
+from torchmatrix.readers.conda import index_name, read_spec
+from torchmatrix.readers.listing import NAME, Listing
+from torchmatrix.readers.pasted_text import LARGEST, read_text
+
+_DEEPEST = 30
+_LONGEST_LINE = 100_000  # a release with hundreds of hashes takes a third of it
+_INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)(?:\s+|=|(?<=^-[rc]))(\S.*)", re.IGNORECASE)
+_REQUIREMENT = re.compile(rf"({NAME}) ?(?:\[[^\]]*\])? ?(?:@ ?(\S.*)|\(? ?((?:[<>]|[=!~]=)[^;)]*)\)?)? ?(?:;(.*))?")
+_CONDA_EXPORT = re.compile(rf"(?:\S+::)?{NAME} ?= ?[\d*].*|\S+::.*")
+_ARCHIVE = re.compile(r"([a-z][\w.-]*?)-(\d[^-]*?)(?:-.+\.whl|(-.+)?(?:\.conda|\.tar\.bz2)|\.tar\.gz|\.zip)")
+_COMMAND = re.compile(r"(?:.*\s)?[!%]?pip3?\s+install\s.*")
+
+
+def numbered_lines(text: str, source: str) -> Iterator[tuple[str, str]]:
+    """Each line with its place, without comments, and with its continuations joined."""
+    parts: list[str] = []
+    for number, line in enumerate(text.split("\n"), 1):
+        line = re.split(r"(?:^|\s)#", line, maxsplit=1)[0].strip()
+        if line.endswith("\\"):
+            parts.append(line[:-1])
+        elif line or parts:
+            yield "".join([*parts, f" {line}"]).strip(), f"{source}, line {number - len(parts)}"
+            parts = []
+    if parts:
+        yield "".join(parts).strip(), f"{source}, the last line"
+
+
+class RequirementsReader:
+    def __init__(self, listing: Listing) -> None:
+        self._listing = listing
+        self._open: list[Path] = []
+        self._seen: set[tuple[Path, bool]] = set()
+        self._size = 0
+        self.names: set[str] = set()  # of every package, also those that do not matter
+        self.all_pinned = True
+
+    def read(self, lines: Iterable[tuple[str, str]], folder: Path, constraint: bool = False) -> None:
+        for line, where in lines:
+            if len(line) > _LONGEST_LINE:
+                raise BadInput(f"{where} is too long to be a requirement. Give a list with a package on each line.")
+            if include := _INCLUDE.fullmatch(line):
+                limits = constraint or include[1].lower() in ("-c", "--constraint")
+                self.include(include[2].strip("'\""), folder, where, limits)
+            else:
+                self.read_line(line, where, constraint)
+
+    def include(self, name: str, folder: Path, where: str, constraint: bool = False) -> None:
+        if "://" in name:
+            self._listing.unread.append(where)
+            return
+        path = folder / name
+        try:
+            path = path if path.exists() else folder / name.replace("\\", "/")
+            if not path.is_file():  # also a device or a pipe, which might never end
+                raise BadInput(
+                    f"{where} includes {name}, which is not a file there. Put it in place, or join the files."
+                )
+        except OSError as error:
+            raise BadInput(f"{where} includes a file that cannot be read: {error.strerror}. Check its path.") from None
+        real = path.resolve()
+        if real in self._open:
+            raise BadInput(f"{where} includes {name} again, so the includes form a cycle. Remove one of them.")
+        if len(self._open) >= _DEEPEST:
+            raise BadInput(f"{where}: the includes are nested over {_DEEPEST} deep. Join the files.")
+        if (real, constraint) in self._seen:
+            return
+        self._seen.add((real, constraint))
+        text = read_text(path)
+        self._size += len(text)
+        if self._size > LARGEST:
+            raise BadInput(f"{where}: the included files are over 20 MB together. Give the output of `pip freeze`.")
+        self._open.append(real)
+        self.read(numbered_lines(text, str(path)), path.parent, constraint)
+        self._open.pop()
+
+    def read_line(self, line: str, where: str, constraint: bool = False, marker: str = "") -> None:
+        line = re.sub(r"^(-e|--editable)[ =]?", "", " ".join(line.lower().split())).partition(" --")[0]
+        listing = self._listing
+        if line.startswith("-") or not line:
+            return
+        if (found := _REQUIREMENT.fullmatch(line)) and not _ARCHIVE.fullmatch(found[1][:300]):
+            self.names.add(found[1].replace("_", "-"))
+            self.all_pinned &= bool(found[2]) or (found[3] or "").startswith("==")
+            if found[2]:
+                self._read_link(found[2], where, found[1])
+            else:
+                both = " and ".join(f"({each})" for each in (marker, found[4]) if each)
+                listing.add(found[1], found[3] or "", where, both, constraint=constraint)
+        elif _CONDA_EXPORT.fullmatch(line):
+            listing.kind = "a conda export"
+            listing.resolved |= line.count("=") == 2
+            read_spec(listing, line, where)
+        elif re.match(r"[^\s=<>]*/|[^\s=<>]+$", line):
+            self._read_link(line, where)
+        elif (start := re.match(rf"({NAME}) ?(\[|[<>=!~^]=?[ =<>]*[\w.])", line)) and listing.matters(start[1]):
+            raise BadInput(f"{where} is not a valid requirement. Write it as {start[1]}==1.2.3, alone on its line.")
+        elif _COMMAND.fullmatch(line) and any(map(listing.matters, re.findall(NAME, line))):
+            listing.notes.append(f"{where} is a command, and was not read.")
+
+    def _read_link(self, text: str, where: str, name: str = "") -> None:
+        """A wheel's or an archive's name gives its version. A repository or a folder gives none."""
+        link, _, marker = text.replace(" ;", "; ", 1).partition("; ")
+        address, _, fragment = link.strip().partition("#")
+        last = urllib.parse.unquote(address.partition("?")[0].rstrip("/").rpartition("/")[2]).partition("[")[0]
+        archive = _ARCHIVE.fullmatch(last[:300])
+        if archive and name.replace("-", "_") in ("", archive[1].replace("-", "_")):
+            self._listing.add_exact(index_name(archive[1]), archive[2], where, marker)
+            if archive[3]:
+                self._listing.kind, self._listing.resolved = "a conda export", True
+            return
+        egg = re.search(rf"egg=({NAME})", fragment)
+        repository = re.match(rf"git\+.*?/({NAME}?)(?:\.git)?/?(?:@[^:]*)?$", address[:500])
+        name = name or (egg[1] if egg else index_name(repository[1]) if repository else "")
+        self._listing.add(name, "", where, marker, from_source=True)
+
+
+def read_requirements(listing: Listing, text: str) -> None:
+    listing.kind = "a requirements file"
+    reader = RequirementsReader(listing)
+    reader.read(numbered_lines(text, listing.source), listing.folder)
+    # Nobody pins torch's own dependencies by hand.
+    if reader.all_pinned and reader.names & {"typing-extensions", "filelock", "sympy"}:
+        listing.kind, listing.resolved = "a frozen list", True

@@ -1,0 +1,88 @@
+"""Reads result files, of every format that a release has written."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from torchmatrix import paths
+from torchmatrix.errors import BadInput
+from torchmatrix.results.files import FORMAT
+from torchmatrix.results.measurements import number
+from torchmatrix.results.record import Result
+
+
+def result_files(places: Iterable[Path]) -> list[Path]:
+    """The files that are given, and every JSON file in or below the folders."""
+    files: set[Path] = set()
+    for place in places:
+        if not place.exists():
+            raise BadInput(f"There is no {place}. Give a folder of result files, or a result file.")
+        files.update(place.rglob("*.json") if place.is_dir() else [place])
+    return sorted(files)
+
+
+def require_results(places: Sequence[Path]) -> None:
+    if not result_files(places):
+        raise BadInput(
+            f"There is no result file in {', '.join(map(str, places))}. `torchmatrix run` writes them, "
+            f"by default to {paths.DEFAULT_RESULTS}/."
+        )
+
+
+def read_results(places: Iterable[Path]) -> list[Result]:
+    """From files and folders. A bad file is named, never passed over."""
+    return [read_result(file) for file in result_files(places)]
+
+
+def read_result(path: Path) -> Result:
+    """Keys that this release does not know are passed over: later releases may add them."""
+    try:
+        data = json.loads(path.read_bytes())
+        if not isinstance(data, dict) or not isinstance(data.get("format"), int):
+            raise ValueError('it has no "format" number')
+        if data["format"] > FORMAT:
+            raise BadInput(
+                f"{path} has format {data['format']}, and this release reads up to {FORMAT}. Upgrade torchmatrix."
+            )
+        result = msgspec.convert(_without_nulls(data), Result)
+        _check_contents(result)
+        return result
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, OverflowError, RecursionError, msgspec.ValidationError) as error:
+        raise BadInput(
+            f"{path} is damaged, or is not a result file: {str(error)[:200]}. Move it away, or run its cell again."
+        ) from None
+
+
+def _without_nulls(record: Any) -> Any:
+    """In a record, null means the same as a key that is left out."""
+    if not isinstance(record, dict):
+        return record
+    for key in ("scenarios", "failures"):
+        if isinstance(record.get(key), list):
+            record[key] = list(map(_without_nulls, record[key]))
+    return {key: value for key, value in record.items() if value is not None} if None in record.values() else record
+
+
+def _check_contents(result: Result) -> None:
+    """What the types alone do not say."""
+    if "torch" not in result.versions:
+        raise ValueError('"versions" names no torch')
+    for version in result.packages.values():
+        Version(version)
+    for wanted in result.declared.values():
+        SpecifierSet(wanted)
+    gpus = result.hardware.get("gpus", [])
+    if not isinstance(gpus, list) or not all(isinstance(name, str) for name in gpus):
+        raise ValueError('"gpus" is not a list of names')
+    for scenario in result.scenarios:
+        if isinstance(overhead := scenario.measurements.get("overhead"), int) and number(overhead) is None:
+            raise ValueError(f"the overhead of {scenario.id} is too large a number")

@@ -1,0 +1,136 @@
+"""Settles a file's entries into one stack, or says why they make none."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.version import InvalidVersion, Version
+
+from torchmatrix.errors import BadInput
+from torchmatrix.matrix.ranges import admits, as_specifier, is_exact, overlaps, probes
+from torchmatrix.readers.listing import Entry, Listing
+
+_PYTHONS = tuple(f"3.{minor}" for minor in range(8, 16))
+_MOST_ENTRIES = 50  # different ones, for one package
+# The platform that the results are for. In lower case, as the markers are by then.
+_PLATFORM = {
+    "os_name": "posix",
+    "sys_platform": "linux",
+    "platform_system": "linux",
+    "platform_machine": "x86_64",
+    "implementation_name": "cpython",
+    "platform_python_implementation": "cpython",
+}
+
+
+@dataclass(frozen=True)
+class Stack:
+    source: str
+    found: Mapping[str, str]  # name -> an exact version without its local part, a specifier, or "" for any
+    resolved: bool = True  # it shows what is or will be installed, not what is asked for
+    notes: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()  # why no result can speak for it
+    complete: bool = False  # what it does not hold is not installed, which a file cannot promise
+
+    @property
+    def python(self) -> str:
+        """Such as 3.10, where the stack allows only one."""
+        fitting = _pythons(self.found.get("python", ""))
+        return fitting[0] if len(fitting) == 1 else ""
+
+    @property
+    def exact(self) -> dict[str, str]:
+        return {name: wanted for name, wanted in self.found.items() if is_exact(wanted)}
+
+
+def settle(listing: Listing, subjects: Collection[str], python: str = "") -> Stack:
+    """`subjects` are torch and the libraries. Doubt about one of them is refused, and about another package noted."""
+    by_name: dict[str, list[Entry]] = {}
+    for entry in {(e.name, e.wanted, str(e.marker), e.from_source, e.constraint): e for e in listing.entries}.values():
+        by_name.setdefault(entry.name, []).append(entry)
+    for name, entries in by_name.items():
+        if len(entries) > _MOST_ENTRIES:
+            raise BadInput(f"{listing.source} gives {name} in {len(entries)} ways. Give the list of one environment.")
+    stated = by_name.pop("python", [])
+    found = {"python": python if python.count(".") > 1 else f"=={python}.*"} if python else {}
+    if not python and (wanted := _combine(stated) or ""):
+        found["python"] = wanted
+    pythons = [python] if python else _pythons(found.get("python", "")) or list(_PYTHONS)
+    notes, doubts = list(listing.notes), [f"{where} includes a URL, which is not followed." for where in listing.unread]
+    asked = False
+    for name, entries in by_name.items():
+        cases = [case for version in pythons if (case := [entry for entry in entries if _applies(entry, version)])]
+        used = [entry for entry in entries if any(entry in case for case in cases)]
+        asked |= name in subjects and any(not entry.constraint for entry in used)
+        if not used or (name in subjects and name != "torch" and all(entry.constraint for entry in used)):
+            continue
+        choices = {_combine(case) for case in cases}
+        if len(choices) == 1 and None not in choices:
+            found[name] = choices.pop() or ""
+        elif name in subjects:
+            hint = "Keep one of them." if None in choices else "It depends on the Python: give --python."
+            raise BadInput(f"{name} is given in ways that disagree: {_places(used)}. {hint}")
+        else:
+            found[name] = _span(used)
+            hint = "" if None in choices else " --python chooses between them."
+            notes.append(f"{name} is given in more than one way: {_places(used)}.{hint}")
+        if name in subjects and (built := next((entry for entry in used if entry.from_source), None)):
+            doubts.append(f"{name} comes from a repository or a folder ({built.where}), so it is no measured release.")
+    if not asked:
+        platform = " for Linux on x86-64" if any(e.marker for n in subjects for e in by_name.get(n, ())) else ""
+        hints = "".join(f"{hint} " for hint in (*notes[:2], *doubts[:1]))
+        raise BadInput(
+            f"{listing.source} names none of {', '.join(subjects)}{platform}. {hints}"
+            "Give a requirements file, a lock, a conda environment, or the output of `pip freeze`."
+        )
+    return Stack(f"{listing.source} ({listing.kind})", found, listing.resolved, tuple(notes), tuple(doubts))
+
+
+def _pythons(wanted: str) -> list[str]:
+    return [python for python in _PYTHONS if overlaps(wanted, f"=={python}.*")] if wanted else list(_PYTHONS)
+
+
+def _applies(entry: Entry, python: str) -> bool:
+    if entry.marker is None:
+        return True
+    full = python if python.count(".") > 1 else f"{python}.99"
+    versions = {"python_version": full.rpartition(".")[0], "python_full_version": full, "implementation_version": full}
+    # A lock's entry for an extra may be installed, whichever extra that is.
+    extras = ["", *re.findall(r'extra == "([^"]*)"', str(entry.marker))][:_MOST_ENTRIES]
+    try:
+        return any(entry.marker.evaluate({**_PLATFORM, **versions, "extra": extra}) for extra in extras)
+    except (UndefinedEnvironmentName, KeyError):  # a lock's own names, such as dependency_groups
+        return True
+    except (UndefinedComparison, InvalidVersion):
+        raise BadInput(f"{entry.where}: the marker after {entry.name} cannot be evaluated. Correct it.") from None
+
+
+def _combine(entries: Sequence[Entry]) -> str | None:
+    """What all of them allow, or None if that is nothing."""
+    clauses = list(dict.fromkeys(clause for entry in entries for clause in sorted(entry.wanted, key=_bound)))
+    if len(clauses) > _MOST_ENTRIES:
+        raise BadInput(f"{entries[0].where} gives {entries[0].name} {len(clauses)} limits. Give one version or range.")
+    wanted = ",".join(map(str, clauses))
+    exact = next((c.version for c in clauses if c.operator == "==" and not c.version.endswith("*")), None)
+    if exact:
+        return exact if admits(wanted, exact) else None
+    return wanted if any(admits(wanted, version) for version in probes([wanted])) else None
+
+
+def _bound(clause: object) -> tuple[bool, str]:
+    """Lower bounds first, as people write them."""
+    return not str(clause).startswith(">"), str(clause)
+
+
+def _span(entries: Sequence[Entry]) -> str:
+    versions = [_combine([entry]) or "" for entry in entries]
+    if not all(map(is_exact, versions)):
+        return ""
+    return f">={min(versions, key=Version)},<={max(versions, key=Version)}"
+
+
+def _places(entries: Sequence[Entry]) -> str:
+    return " and ".join(f"{as_specifier(str(entry.wanted)) or 'any'} ({entry.where})" for entry in entries[:4])

@@ -1,0 +1,57 @@
+"""A command as a job."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torchmatrix.blame import is_machine_fault
+from torchmatrix.clock import RunningClock
+from torchmatrix.session.process import end_of, has_ended, started
+from torchmatrix.wording import first_line
+
+_EXCEPTION = re.compile(r"(\[rank\d+\]: )?[\w.]*(Error|Exception)(: \S|$)")
+
+
+@dataclass(frozen=True)
+class CommandJob:
+    command: tuple[str, ...]  # `python` is the cell's
+    log: Path | None = None  # without one, the command has the caller's streams
+    cwd: Path | None = None
+    timeout: float = math.inf
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int | None  # negative for a signal; None if it was stopped at its timeout
+    seconds: float
+    complaint: str = ""  # how it ended, with its last error; empty after a success
+
+    @property
+    def blames_machine(self) -> bool:
+        """SIGKILL comes from outside, most often from the kernel when memory runs out."""
+        return self.status == -9 or ("AssertionError" not in self.complaint and is_machine_fault(self.complaint))
+
+
+def run_command(job: CommandJob, environ: Mapping[str, str]) -> Finished:
+    clock = RunningClock()
+    with contextlib.ExitStack() as stack:
+        output = stack.enter_context(job.log.open("wb")) if job.log else None
+        process = stack.enter_context(started(job.command, {**environ, **job.variables}, job.cwd, output))
+        while not has_ended(process) and clock.now() < job.timeout:
+            pass
+        status, seconds = process.returncode, clock.now()
+    if status is None:
+        return Finished(None, seconds, f"hung: stopped after {job.timeout:g} s")
+    return Finished(status, seconds, _complaint(status, end_of(job.log) if job.log else "") if status else "")
+
+
+def _complaint(status: int, output: str) -> str:
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    ending = f"exit {status}" if status > 0 else f"killed by signal {-status}"
+    return ": ".join([ending, *map(first_line, (list(filter(_EXCEPTION.match, lines)) or lines)[-1:])])

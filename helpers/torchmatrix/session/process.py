@@ -1,0 +1,40 @@
+"""Starts a process in a cell, and leaves nothing of it running."""
+
+from __future__ import annotations
+
+import contextlib
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+from torchmatrix.clock import TICK
+from torchmatrix.keeper import kept
+
+
+@contextlib.contextmanager
+def started(
+    command: Sequence[str | Path], environ: Mapping[str, str], cwd: Path | None, output: IO[bytes] | None
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Without `output`, the process has this one's own streams."""
+    stdin = subprocess.DEVNULL if output else None
+    process = subprocess.Popen(
+        kept(list(map(str, command))), cwd=cwd, env=environ, stdin=stdin, stdout=output, stderr=output
+    )
+    try:
+        yield process
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def has_ended(process: subprocess.Popen[bytes], wait: float = TICK) -> bool:
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(wait)
+    return process.returncode is not None
+
+
+def end_of(log: Path, size: int = 20_000) -> str:
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - size))
+        return file.read().decode(errors="replace").strip()

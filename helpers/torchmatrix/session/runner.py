@@ -1,0 +1,95 @@
+"""The one way in which anything runs in a cell."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import json
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from torchmatrix import paths
+from torchmatrix.environments.building import Environments
+from torchmatrix.environments.cache import Cache
+from torchmatrix.environments.compiler import simulated_gpu_libraries
+from torchmatrix.environments.indexes import torch_build_arguments
+from torchmatrix.environments.resolver import Resolver
+from torchmatrix.inject.gpus import served, with_simulated_gpus
+from torchmatrix.installed import LIBRARIES, require_served_torch
+from torchmatrix.listener import Listener
+from torchmatrix.matrix.cell import Cell
+from torchmatrix.matrix.definition import Matrix
+from torchmatrix.matrix.known_issues import OTHER_PACKAGES
+from torchmatrix.matrix.locks import Lock
+from torchmatrix.session.commands import CommandJob, Finished, run_command
+from torchmatrix.session.events import Reported
+from torchmatrix.session.scenarios import ScenarioJob, run_pytest
+from torchmatrix.session.setup import Setup
+from torchmatrix.session.suite import worker_count
+from torchmatrix.session.variables import cell_variables, short_temporary_folder
+
+
+class Session:
+    def __init__(self, matrix: Matrix, setup: Setup, listener: Listener | None = None) -> None:
+        """Raises at once, before anything is installed, if the machine cannot offer the target."""
+        self.matrix, self.setup, self.listener = matrix, setup, listener or Listener()
+        self.gpus = setup.target.require_gpus(setup.share_gpus, setup.simulate_gpus)
+        torch_build_arguments(setup.torch_build)
+        if setup.simulate_gpus and setup.here:
+            require_served_torch()
+        elif setup.simulate_gpus and setup.torch_build:
+            raise served.refusal(f"the build {setup.torch_build}")
+        self.cache = Cache.from_settings(setup.disk_budget)
+        self.environments = Environments(self.cache, setup.torch_build, self.listener.progress)
+        self.resolver = Resolver(matrix, self.environments, setup.extra_pins)
+
+    def can_run(self, cell: Cell) -> bool:
+        return not self.setup.simulate_gpus or served.serves(cell.torch)
+
+    def lock_for(self, cell: Cell) -> Lock | None:
+        """None for the current environment."""
+        return None if self.setup.here else self.resolver.lock_for(cell)
+
+    @contextlib.contextmanager
+    def ready(self, cell: Cell, lock: Lock | None) -> Iterator[Path]:
+        """Installs the cell if need be, and yields its Python. Without a lock, that is the current environment's."""
+        if not self.can_run(cell):
+            raise served.refusal(f"torch {cell.torch}")
+        if lock is None:
+            yield Path(sys.executable)
+            return
+        self.listener.progress("preparing")
+        with self.environments.ready(cell.python, lock, self.matrix.built_in_cell(cell)) as python:
+            yield python
+
+    def run_scenarios(self, python: Path, job: ScenarioJob) -> Reported:
+        setup = self.setup
+        arguments = [f"--tm-device={setup.target.device}", f"--tm-max-ranks={setup.target.size}"]
+        arguments += [f"--tm-required-gpus={setup.gpus_needed}", *(["--tm-share-gpus"] if setup.share_gpus else [])]
+        arguments += ["-p", "torchmatrix.kit.plugin"]
+        if not job.one_process and (not setup.here or importlib.util.find_spec("xdist")):
+            workers = worker_count(setup, self.gpus, job.arguments)
+            arguments += ["-p", "xdist.plugin", f"--numprocesses={workers if workers > 1 else 0}"]
+        orders = {"pytest": arguments, "packages": OTHER_PACKAGES, "gpus": setup.gpus_needed}
+        # The user's own scenarios keep the caller's variables.
+        with self._surroundings(python, only_listed=paths.scenarios() == paths.SHIPPED_SCENARIOS) as (environ, work):
+            environ["TORCHMATRIX_SCENARIOS"] = str(paths.scenarios())
+            return run_pytest(job, python, orders, environ, work, self.listener)
+
+    def run_command(self, python: Path, job: CommandJob) -> Finished:
+        with self._surroundings(python, only_listed=False) as (environ, _):
+            return run_command(job, environ)
+
+    @contextlib.contextmanager
+    def _surroundings(self, python: Path, only_listed: bool) -> Iterator[tuple[dict[str, str], Path]]:
+        """A job's variables, and a folder that is removed after it."""
+        setup = self.setup
+        with tempfile.TemporaryDirectory(prefix="torchmatrix-", dir=short_temporary_folder()) as work:
+            environ = cell_variables(python, Path(work), here=setup.here, only_listed=only_listed, also=setup.pass_env)
+            environ[LIBRARIES] = json.dumps({name: list(each.imports) for name, each in self.matrix.libraries.items()})
+            if setup.simulate_gpus:
+                libraries = simulated_gpu_libraries(self.cache, self.listener.progress, may_download=not setup.here)
+                environ = with_simulated_gpus(environ, setup.target.size, libraries)
+            yield environ, Path(work)

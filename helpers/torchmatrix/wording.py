@@ -1,0 +1,21 @@
+"""Small pieces of the text that answers and messages are made of."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+_TERMINAL_STYLE = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
+
+
+def label(versions: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} {version or '(any)'}" for name, version in versions.items())
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def first_line(text: str) -> str:
+    line = _TERMINAL_STYLE.sub("", text).strip().partition("\n")[0]
+    return line if len(line) <= 200 else f"{line[:200]}..."
