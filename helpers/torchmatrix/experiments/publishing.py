@@ -11,7 +11,7 @@ from pathlib import Path
 from torchmatrix.judge.old_records import with_observation
 from torchmatrix.readers.result_files import read_result, result_files
 from torchmatrix.results.files import name_of, write_atomically
-from torchmatrix.results.merging import Measured, is_from_the_future, merge_results, oldest_first
+from torchmatrix.results.merging import Measured, is_from_the_future, merge_results, oldest_first, supersedes
 from torchmatrix.results.record import PORTABILITY, Result
 
 
@@ -70,7 +70,7 @@ def worth_keeping(results: Iterable[Result]) -> list[Result]:
     newest: dict[object, Result] = {}
     for result in ordered:
         peers = by_name.get(name_of(result), [])
-        hidden = _only_erred(result) and not all(map(_only_erred, peers))
+        hidden = _only_erred(result) and any(not _only_erred(peer) and supersedes(peer, result) for peer in peers)
         # No whole run measures portability, so none replaces a result that does.
         if result.portability or (result in peers and not hidden):
             newest[_likeness(result) if len(peers) > 1 or result.portability else id(result)] = result

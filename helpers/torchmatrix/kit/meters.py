@@ -7,8 +7,11 @@ import time
 from collections.abc import Callable
 
 import torch
+import torch.distributed as dist
 
 from torchmatrix.ranks.world import World
+
+_WATCHDOG_SECONDS = 0.3  # NCCL's watchdog looks every 0.1 s
 
 
 def clock(world: World) -> float:
@@ -36,18 +39,27 @@ def interleave(
 
 
 class CudaMemory:
-    """Bytes allocated since this object was made."""
+    """Bytes allocated since this object was made. Use it on every rank alike."""
 
     def __init__(self, world: World) -> None:
         self._device = world.device
-        gc.collect()
+        _release_what_is_finished()
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(self._device)
         self._before: int = torch.cuda.memory_allocated(self._device)
 
     def now(self) -> int:
-        gc.collect()
+        _release_what_is_finished()
         return int(torch.cuda.memory_allocated(self._device)) - self._before
 
     def peak(self) -> int:
         return int(torch.cuda.max_memory_allocated(self._device)) - self._before
+
+
+def _release_what_is_finished() -> None:
+    """From torch 2.8, a collective's tensors are freed only once the watchdog has seen it end, and another begins."""
+    if dist.is_initialized() and dist.get_backend() == "nccl":
+        torch.cuda.synchronize()
+        time.sleep(_WATCHDOG_SECONDS)
+        dist.all_reduce(torch.empty(0, device="cuda"))
+    gc.collect()

@@ -67,6 +67,7 @@ class KnownIssue:
     harm: Harm = Harm.WRONG_RESULTS
     max_gap: float = math.inf  # the largest difference from the reference that it explains
     nan: bool = False  # it explains values that are NaN or infinite
+    workaround_scenarios: tuple[str, ...] = ()  # ids that run the workaround, and pass
     python_probe: str = ""  # where a result has this probe, that decides in place of Python's version
 
     def affects(self, matrix: Matrix, versions: Mapping[str, str], probes: Mapping[str, bool] | None = None) -> bool:
@@ -112,6 +113,7 @@ def _issue(table: Any, names: list[str]) -> KnownIssue:
     where = f"the issue {table.get('id', 'with no id')}" if isinstance(table, dict) else "[[issue]]"
     required = {**dict.fromkeys(("id", "title", "error", "cause", "workaround"), str), "when": object}
     optional = {"scenarios": list, "may-hit": list, "status": str, "link": str, "device": str, "intended": bool}
+    optional["workaround-scenarios"] = list
     checked(
         table, where, required, {**optional, "harm": str, "max-gap": numbers.Real, "nan": bool, "python-probe": str}
     )
@@ -155,5 +157,6 @@ def _issue(table: Any, names: list[str]) -> KnownIssue:
         harm=Harm(table.get("harm", harm)),
         max_gap=float(table.get("max-gap", math.inf)),
         nan=table.get("nan", False),
+        workaround_scenarios=texts(table.get("workaround-scenarios", []), where),
         python_probe=table.get("python-probe", ""),
     )

@@ -21,8 +21,8 @@ class Measured:
 
     @cached_property
     def latest(self) -> Result:
-        """An error says nothing, so it never hides a measurement."""
-        return max(reversed(self.results), key=lambda result: result.status is not Status.ERROR)
+        """A run that says nothing never hides a measurement."""
+        return max(reversed(self.results), key=lambda each: (each.says_something, each.status is not Status.ERROR))
 
     @cached_property
     def hardware(self) -> Hardware:
@@ -50,7 +50,7 @@ class Measured:
     def flaky_status(self) -> bool:
         """With the same lock and suite, the cell both ran and could not be installed or imported."""
         repeats = (result for result in self.results if _generation(result) == _generation(self.latest))
-        return len({result.status is Status.RAN for result in repeats if result.status is not Status.ERROR}) > 1
+        return len({result.status is Status.RAN for result in repeats if result.says_something}) > 1
 
     @cached_property
     def partial(self) -> bool:

@@ -1,11 +1,13 @@
 """Booster's checkpoints: a run that is saved, loaded into a new model and continued, against an unbroken one."""
 
+import dataclasses
 import functools
 
 import pytest
 import torch
 
 from torchmatrix import RunIf
+from torchmatrix.kit.colossalai.adapter import loss_scale
 from torchmatrix.kit.colossalai.models import Frozen, Repeated, Unused
 from torchmatrix.kit.colossalai.recipe import Recipe, assert_same_run, train
 from torchmatrix.kit.colossalai.sides import Plugin, with_booster
@@ -23,13 +25,15 @@ scheduled = functools.partial(Recipe, optimizer=adam, steps=4, schedule=True)
 layouts = pytest.mark.parametrize("sharded", [False, True], ids=["whole", "sharded"])
 
 
-def resumed_and_unbroken(world, recipe, plugin, folder, sharded=False, **options):
+def resumed_and_unbroken(world, recipe, plugin, folder, sharded=False, keep_scale=False, **options):
     """The last two steps of each."""
     *before, second_last, last = recipe.data(world)
     unbroken = with_booster(world, recipe, plugin, **options)
     start = train(unbroken, before)
     assert_trained(Training(start.initial, start.final))
     unbroken.save(folder, sharded)
+    if keep_scale:
+        recipe = dataclasses.replace(recipe, loss_scale=loss_scale(unbroken.optimizer))
     resumed = with_booster(world, recipe, plugin, seed=1, **options)
     resumed.load(folder)
     return train(resumed, [second_last, last]), train(unbroken, [second_last, last])
@@ -69,10 +73,20 @@ def test_zero_resumes_in_fp16(world, tmp_path, exactly):
 @pytest.mark.feature("precision")
 @pytest.mark.catches("optimizer-not-restored")
 def test_zero_resumes_with_its_loss_scale(world, tmp_path):
+    assert_resumes_after_overflows(world, tmp_path, keep_scale=False)
+
+
+@pytest.mark.feature("precision")
+@pytest.mark.catches("optimizer-not-restored")
+def test_zero_resumes_with_a_loss_scale_kept_by_hand(world, tmp_path):
+    assert_resumes_after_overflows(world, tmp_path, keep_scale=True)
+
+
+def assert_resumes_after_overflows(world, folder, keep_scale):
     # As with the plugin's default of 2**32, the first steps overflow, until the scale has come down.
     recipe = Recipe(dtype=torch.float16, steps=8, loss_scale=2.0**20)
 
-    resumed, unbroken = resumed_and_unbroken(world, recipe, Plugin.ZERO_1, tmp_path, hysteresis=1)
+    resumed, unbroken = resumed_and_unbroken(world, recipe, Plugin.ZERO_1, folder, keep_scale=keep_scale, hysteresis=1)
 
     assert_trained(Training(unbroken.initial, unbroken.final))
     assert_close(resumed.final, unbroken.final, recipe.tolerance, "the unbroken run")

@@ -149,3 +149,14 @@ def test_a_growing_loss_scale_leaves_the_result_alone(world):
     actual = train(with_zero(world, recipe, stage=1, growth_interval=1), recipe.data(world))
 
     assert_same_run(actual, expected, recipe.tolerance, "DDP")
+
+
+@pytest.mark.feature("precision")
+@pytest.mark.catches("doubled-gradients")
+def test_a_capped_loss_scale_leaves_the_result_alone(world):
+    recipe = Recipe(dtype=torch.float16, steps=2)
+    zero = with_zero(world, recipe, stage=1, growth_interval=1, max_scale=recipe.loss_scale)
+
+    expected = train(with_torch_ddp(world, recipe), recipe.data(world))
+
+    assert_same_run(train(zero, recipe.data(world)), expected, recipe.tolerance, "DDP")

@@ -36,7 +36,8 @@ halves = pytest.mark.parametrize(
 )
 
 # fp16 against fp32, as a fraction of the fp32 norm. fp16 keeps 11 bits, so each layer adds up to 5e-4.
-FP16_ERROR = 0.02
+# Measured: up to 0.16% in the small models, and 0.28% in the ResNet's outputs.
+FP16_ERROR = 0.005
 # Rounding tips some of the ResNet's ReLUs, which switches whole paths of its backward pass, and batch norm over few
 # values magnifies that. Plain torch differs as much. A doubled or a lost gradient gives 1.
 FP16_RESNET_BACKWARD_ERROR = 0.4

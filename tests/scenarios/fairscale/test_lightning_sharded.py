@@ -44,3 +44,12 @@ def test_matches_ddp_with_buckets(world):
 
     assert_trained(expected, Option.PLAIN.tolerance)
     assert_close(actual.final, expected.final, Option.PLAIN.tolerance, "DDP after training")
+
+
+@pytest.mark.parametrize("options", [case(Option.CLIPPING), case(Option.SCHEDULER | Option.RESUMED)])
+def test_an_optimizer_of_ones_own_matches_ddp(world, options):
+    actual = fit_sharded(world, options, own_optimizer=True)
+    expected = train_with_ddp(world, ShardedDdp, options)
+
+    assert_trained(expected, options.tolerance)
+    assert_close(actual.final, expected.final, options.tolerance, "DDP after training")

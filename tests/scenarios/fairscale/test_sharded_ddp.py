@@ -26,7 +26,11 @@ def test_matches_ddp(world, options):
 @pytest.mark.catches("skipped-reduce")
 @pytest.mark.parametrize(
     "options",
-    [case(Option.DEFAULT_ZERO_GRAD | Option.NO_SYNC), case(Option.BUFFERS, "skipped-broadcast")],
+    [
+        case(Option.DEFAULT_ZERO_GRAD | Option.NO_SYNC),
+        case(Option.BUFFERS, "skipped-broadcast"),
+        case(Option.ADAM | Option.UNUSED),
+    ],
 )
 def test_matches_ddp_without_buckets(world, options):
     actual = train_with(world, ShardedDdpWithoutBuckets, options)

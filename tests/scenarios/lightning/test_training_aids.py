@@ -72,9 +72,26 @@ class ThawsInEpoch2(pl.callbacks.BaseFinetuning):
             self.unfreeze_and_add_param_group(module.layer[0], optimizer, lr=0.01)
 
 
+class KeepsThawing(ThawsInEpoch2):
+    def finetune_function(self, module, epoch, optimizer, *index):
+        super().finetune_function(module, epoch, optimizer)
+        if epoch > 2:
+            self.make_trainable(module.layer[0])
+
+
 @unbroken_and_resumed
 @misses_no_step
 def test_fine_tuning_thaws_a_layer(world, stop_after):
+    assert_thaws_in_epoch_2(world, ThawsInEpoch2, stop_after)
+
+
+@pytest.mark.feature("checkpoints")
+@misses_no_step
+def test_a_layer_that_is_thawed_in_every_epoch_trains_after_a_resume(world):
+    assert_thaws_in_epoch_2(world, KeepsThawing, stop_after=3)
+
+
+def assert_thaws_in_epoch_2(world, callback, stop_after):
     model = Stacked().layer.to(world.device)
     optimizer = sgd(model[1].parameters())
     for epoch in range(5):
@@ -83,7 +100,7 @@ def test_fine_tuning_thaws_a_layer(world, stop_after):
             optimizer.add_param_group({"params": model[0].parameters(), "lr": 0.01})
         train_an_epoch(world, model, optimizer)
 
-    module = fit_five_epochs(world, Stacked, ThawsInEpoch2, stop_after)
+    module = fit_five_epochs(world, Stacked, callback, stop_after)
 
     assert_close(weights_of(module.layer), weights_of(model), what="a plain loop")
 

@@ -1,12 +1,13 @@
 """The Trainer and Fabric against plain torch, bit for bit: with each option alone, and with every pair of options."""
 
 import pytest
+import torch
 
 from torchmatrix import RunIf
 from torchmatrix.kit.lightning.fabric_run import train_with_fabric
 from torchmatrix.kit.lightning.plain_run import train_with_torch
 from torchmatrix.kit.lightning.recipes import Recipe, assert_same_history, each_alone, every_pair
-from torchmatrix.kit.lightning.trainer_run import train_with_trainer
+from torchmatrix.kit.lightning.trainer_run import Learner, train_with_trainer
 
 pytestmark = RunIf(lightning=True)
 
@@ -44,6 +45,7 @@ FABRIC = [
     *(Recipe.of(*options) for options in FP16),
 ]
 TRAINER += every_pair(apart=IMPOSSIBLE + TROUBLED, beyond=TRAINER)
+TRAINER.append(Recipe.of("manual", "lr-on-plateau", "resume"))  # stepped by hand, before the checkpoint is written
 FABRIC += every_pair(["fp16", *NOT_IN_FABRIC], apart=IMPOSSIBLE, beyond=FABRIC)
 FABRIC += every_pair(NOT_IN_FABRIC, apart=IMPOSSIBLE, beyond=FABRIC)
 
@@ -83,3 +85,30 @@ def test_fabric(world, recipe):
     actual = train_with_fabric(world, recipe)
 
     assert_same_history(world, recipe, actual, expected)
+
+
+class KeepsGradients(Learner):
+    def on_validation_model_zero_grad(self):
+        pass
+
+
+class BackwardOutsideAutocast(Learner):
+    def manual_backward(self, loss):
+        with torch.autocast(self.device.type, enabled=False):
+            super().manual_backward(loss)
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.feature("trainer", "ddp")
+@pytest.mark.catches("dropped-optimizer-step")
+@pytest.mark.parametrize(
+    ("learner", "options"),
+    [
+        pytest.param(KeepsGradients, ("accumulate", "val-mid-epoch"), id="validation", marks=RunIf(lightning=">=2.1")),
+        pytest.param(BackwardOutsideAutocast, ("bf16",), id="autocast"),
+    ],
+)
+def test_manual_optimisation_with_a_workaround(world, learner, options):
+    recipe = Recipe.of("manual", *options)
+
+    assert_same_history(world, recipe, train_with_trainer(world, recipe, learner), train_with_torch(world, recipe))

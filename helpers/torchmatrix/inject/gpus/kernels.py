@@ -32,6 +32,7 @@ _HALF_TYPES = (torch.float16, torch.bfloat16)
 _CPU_LACKS_HALF = re.compile(r"(?i)not implemented for '?(half|bfloat16)|unsupported dtype|only support bfloat16")
 # On CUDA these take half inputs beside fp32 weights, and give their statistics in fp32.
 _NORMS = re.compile(r"_?(native_)?(batch|layer|group)_norm")
+_WRITTEN_IN_SECRET = ("running_mean", "running_var")  # batch norm updates them, though its schema does not say so
 _GPU_ONLY = re.compile(r"Could not run 'aten::|MKL FFT doesn't support")
 
 _library = torch.library.Library("aten", "IMPL")  # its kernels last as long as it does
@@ -161,7 +162,7 @@ class _Kernel:
         wide = {name: each_tensor(widen, value) for name, value in hosted.items()}
         asked = hosted.get("dtype")
         results = self._run({**wide, "dtype": torch.float32} if asked in _HALF_TYPES else wide)
-        for name in self._written.keys() & hosted.keys():
+        for name in hosted.keys() & {*self._written, *_WRITTEN_IN_SECRET}:
             _copy_changes(hosted[name], wide[name])
         half = asked or (widened[0][0].dtype if widened else torch.float32)
         narrow = functools.partial(each_tensor, lambda each: each.to(half) if each.dtype is torch.float32 else each)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from torchmatrix.kit.colossalai.models import Checkpointing
-from torchmatrix.kit.compare import ROUNDING, Tensors, Training, assert_close, assert_trained
+from torchmatrix.kit.compare import ROUNDING, Tensors, Training, assert_close, assert_finite, assert_trained
 from torchmatrix.kit.data import Batch, batches
 from torchmatrix.kit.models import Mlp, seeded
 from torchmatrix.kit.reference import MakeOptimizer, sgd
@@ -108,8 +108,10 @@ def assert_same_run(actual: Run, expected: Run, tolerance: float, what: str) -> 
     """In gradients, outputs and weights. Returns the largest difference."""
     __tracebackhide__ = True
     assert_trained(Training(expected.initial, expected.final), tolerance)
+    assert_finite(actual.final)
     return max(
-        assert_close(actual.gradients, expected.gradients, tolerance, what),
+        # Gradients are far below 1, where a half type's last place at 1 would admit a wholly wrong one.
+        assert_close(actual.gradients, expected.gradients, tolerance, what, relative=tolerance > ROUNDING),
         assert_close(actual.outputs, expected.outputs, tolerance, what),
         assert_close(actual.final, expected.final, tolerance, f"{what} after training"),
     )

@@ -29,16 +29,31 @@ class _Classifier(pl.LightningModule):
             raise AssertionError("the Trainer does not use FairScale")
         return loss_of(self.model, batch)
 
+    def make_optimizer(self) -> Any:
+        return sgd(self.parameters())
+
     def configure_optimizers(self) -> Any:
-        optimizer = sgd(self.parameters())
+        optimizer = self.make_optimizer()
         if Option.SCHEDULER not in self.options:
             return optimizer
         return [optimizer], [{"scheduler": torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5), "interval": "step"}]
 
 
-def fit_sharded(world: World, options: Option, buckets: bool = False) -> Training:
+class _OwnOptimizer(_Classifier):
+    """Builds the OSS itself, so that its scheduler and its clipping are the OSS's own."""
+
+    def make_optimizer(self) -> Any:
+        return OSS(self.parameters(), torch.optim.SGD, **sgd(self.parameters()).defaults)
+
+    def configure_gradient_clipping(self, optimizer: Any, index: int, gradient_clip_val: Any = None, **_: Any) -> None:
+        if gradient_clip_val:
+            optimizer.clip_grad_norm(gradient_clip_val)
+
+
+def fit_sharded(world: World, options: Option, buckets: bool = False, own_optimizer: bool = False) -> Training:
     """Lightning turns buckets on by itself only where there are several machines."""
-    data, module = data_for(world, options)[:-1], _Classifier(options, seed=0)
+    kind = _OwnOptimizer if own_optimizer else _Classifier
+    data, module = data_for(world, options)[:-1], kind(options, seed=0)
     initial = weights_of(module.model)
 
     def fit(module: _Classifier, steps: slice, epochs: int, checkpoint: str | None = None) -> Any:
@@ -57,7 +72,7 @@ def fit_sharded(world: World, options: Option, buckets: bool = False) -> Trainin
         half = STEPS // 2 * batches_in_a_step(options)
         fit(module, slice(half), epochs=1).save_checkpoint("half.ckpt")
         torch.distributed.barrier()
-        module = _Classifier(options, seed=1)
+        module = kind(options, seed=1)
         fit(module, slice(half, None), epochs=2, checkpoint="half.ckpt")
     else:
         fit(module, slice(None), epochs=1)

@@ -16,15 +16,15 @@ from torchmatrix.kit.models import loss_of
 from torchmatrix.ranks.world import World
 
 
-def train_with_trainer(world: World, recipe: Recipe) -> History:
-    history, checkpoint = History(), None
+def train_with_trainer(world: World, recipe: Recipe, learner: type[Learner] | None = None) -> History:
+    history, checkpoint, learner = History(), None, learner or Learner
     if recipe.has("resume"):
         saver = pl.callbacks.ModelCheckpoint("checkpoints", save_on_train_epoch_end=True)
-        module = Learner(recipe, recipes.make_net(world, recipe), history)
+        module = learner(recipe, recipes.make_net(world, recipe), history)
         fit(world, module, max_epochs=1, callbacks=[saver], enable_checkpointing=True)
         checkpoint = saver.best_model_path
     net = recipes.make_net(world, recipe, seed=10 if checkpoint else 0)
-    fit(world, Learner(recipe, net, history), checkpoint)
+    fit(world, learner(recipe, net, history), checkpoint)
     return history
 
 
