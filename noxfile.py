@@ -71,10 +71,13 @@ def replay(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Lint, types, the harness's tests, and one real cell. Arguments choose harness tests, and skip the rest."""
+    """Lint, types, the harness's tests, and one real cell, also on simulated GPUs.
+
+    Arguments choose harness tests, and skip the rest.
+    """
     install(session, ".[dev]")
-    session.run("bash", ".ci/install-tools", external=True)  # Chromium and actionlint, where they are missing
-    session.env["PATH"] = os.pathsep.join([os.environ["PATH"], str(ROOT / ".venv" / "bin")])
+    # Chromium and actionlint, where they are missing. They go where nox looks for programs.
+    session.run("bash", ".ci/install-tools", session.virtualenv.location, external=True)
     if session.posargs:
         session.run("pytest", *session.posargs)
         return
@@ -86,4 +89,6 @@ def tests(session: nox.Session) -> None:
     session.run("zizmor", "--offline", ".github")
     session.run("torchmatrix", "lock", "--check")
     session.run("torchmatrix", "run", "cpu-2", "torch=2.1.2", "lightning=2.1.4")
+    simulated = ("gpu-2", "torch=2.1.2", "lightning=2.1.4", "--simulate-gpus", "-k", "test_devices or test_ddp_parity")
+    session.run("torchmatrix", "run", *simulated)
     session.run("pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile")

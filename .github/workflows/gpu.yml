@@ -31,6 +31,7 @@ env:
   SELECTORS: ${{ inputs.selectors }}
   TARGET: ${{ inputs.target || vars.GPU_TARGET || 'gpu-2' }}
   SHARDS: ${{ inputs.shards || '6' }}
+  WEEKS: ${{ vars.GPU_WEEKS || '6' }}
 
 jobs:
   plan:
@@ -43,6 +44,7 @@ jobs:
       contents: read
     outputs:
       matrix: ${{ steps.plan.outputs.matrix }}
+      selectors: ${{ steps.plan.outputs.selectors }}
     steps:
       - name: Require a GPU runner
         id: require
@@ -62,10 +64,14 @@ jobs:
       - run: pip install --editable .
       - name: Split the cells between jobs
         id: plan
+        # GitHub cancels a job that has queued for a day, so each week takes only some of the torches.
         run: |
+          if [[ "${GITHUB_EVENT_NAME:-}" == schedule ]]; then
+            SELECTORS=$(torchmatrix plan "$TARGET" --turn "$(($(date +%s) / (7 * 86400) % WEEKS + 1))/$WEEKS")
+          fi
           read -ra selectors <<< "$SELECTORS"
           matrix=$(torchmatrix plan --shards "$SHARDS" -- "$TARGET" "${selectors[@]}")
-          echo "matrix=$matrix" >> "$GITHUB_OUTPUT"
+          printf '%s\n' "matrix=$matrix" "selectors=${selectors[*]}" >> "$GITHUB_OUTPUT"
 
   measure:
     name: Shard ${{ matrix.shard }}, torch ${{ matrix.torch }}
@@ -77,6 +83,8 @@ jobs:
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
+    env:
+      SELECTORS: ${{ needs.plan.outputs.selectors }}
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
@@ -110,9 +118,15 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     permissions:
+      actions: read # to fetch the results of earlier runs
       contents: read
+    env:
+      SELECTORS: ${{ needs.plan.outputs.selectors }}
+      # Pages refuses to choose between two artifacts of one name, and a re-run uploads a second.
+      SITE: github-pages-${{ github.run_attempt }}
     outputs:
-      site: ${{ steps.site.outcome }}
+      complete: ${{ steps.check.outcome == 'success' && steps.site.outcome == 'success' }}
+      site: ${{ env.SITE }}
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
@@ -131,6 +145,20 @@ jobs:
         run: |
           read -ra selectors <<< "$SELECTORS"
           torchmatrix plan --shards "$SHARDS" --check shards -- "$TARGET" "${selectors[@]}" | tee -a "$GITHUB_STEP_SUMMARY"
+      - name: Fetch the results of earlier runs on main
+        id: earlier
+        if: ${{ !cancelled() }}
+        env:
+          GH_TOKEN: ${{ github.token }}
+        # A fork's pull request can upload an artifact of this name, also from a branch called main.
+        run: |
+          run=$(gh api "repos/$GITHUB_REPOSITORY/actions/artifacts?name=gpu-results&per_page=100" --jq '
+            [.artifacts[] | select(.expired | not)] | sort_by(.created_at) | map(.workflow_run
+              | select(.head_branch == "main" and .head_repository_id == .repository_id)) | last | .id // empty')
+          if [[ -n "$run" ]]; then
+            gh run download "$run" --name gpu-results --dir earlier
+            torchmatrix merge earlier --into results
+          fi
       - name: Merge with the published results, and write the report
         id: merge
         if: ${{ !cancelled() }}
@@ -138,17 +166,26 @@ jobs:
           torchmatrix merge shards --into results
           torchmatrix report results --out site
           cat site/report.md >> "$GITHUB_STEP_SUMMARY"
+      - name: Keep the results for the next run
+        id: keep
+        uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+        if: ${{ !cancelled() && steps.earlier.outcome == 'success' && steps.merge.outcome == 'success' }}
+        with:
+          name: gpu-results
+          path: results/*_gpu-*.json
+          overwrite: true
       - uses: actions/upload-pages-artifact@fc324d3547104276b827a68afc52ff2a11cc49c9 # v5.0.0
         id: site
-        if: ${{ !cancelled() && steps.merge.outcome == 'success' }}
+        if: ${{ !cancelled() && steps.keep.outcome == 'success' }}
         with:
+          name: ${{ env.SITE }}
           path: site
+          retention-days: 30 # as long as GitHub allows a re-run
 
   publish:
     name: Publish to Pages
     needs: report
-    # A run of a few cells would take the other cells' GPU results off the site.
-    if: ${{ !cancelled() && needs.report.outputs.site == 'success' && github.ref == 'refs/heads/main' && !inputs.selectors }}
+    if: ${{ !cancelled() && needs.report.outputs.complete == 'true' && github.ref == 'refs/heads/main' }}
     runs-on: ubuntu-24.04
     timeout-minutes: 15
     permissions:
@@ -160,3 +197,5 @@ jobs:
     steps:
       - uses: actions/deploy-pages@cd2ce8fcbc39b97be8ca5fce6e763baed58fa128 # v5.0.0
         id: deploy
+        with:
+          artifact_name: ${{ needs.report.outputs.site }}

@@ -33,7 +33,7 @@ jobs:
       - run: .ci/run
 
   cells:
-    name: ${{ matrix.cell }}
+    name: ${{ matrix.cell }} on ${{ matrix.simulated && 'simulated GPUs' || 'CPU' }}
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     permissions:
@@ -46,6 +46,9 @@ jobs:
           - torch=2.1.2 fairscale=0.4.13
           - torch=2.5.1 colossalai=0.5.0
           - torch=2.13.0 lightning=2.6.6
+        include:
+          - cell: torch=2.11.0 lightning=2.6.6
+            simulated: true
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
@@ -57,10 +60,11 @@ jobs:
       - name: Run the cell
         env:
           SELECTORS: ${{ matrix.cell }}
+          TARGET: ${{ matrix.simulated && 'gpu-2 --simulate-gpus' || 'cpu-4' }}
         # A hosted runner's neighbours make its timings noise.
         run: |
-          read -ra selectors <<< "$SELECTORS"
-          torchmatrix run cpu-4 "${selectors[@]}" -m "not timing"
+          read -ra arguments <<< "$TARGET $SELECTORS"
+          torchmatrix run "${arguments[@]}" -m "not timing"
       - name: Summarise
         if: ${{ !cancelled() }}
         run: |

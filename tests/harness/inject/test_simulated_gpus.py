@@ -23,7 +23,7 @@ NEED_A_REAL_GPU = {
 WRONG = {
     "test_a_tensor_left_on_the_cpu": "Expected all tensors to be on the same device",
     "test_every_rank_on_the_first_gpu": "Duplicate GPU detected",
-    "test_ranks_that_disagree_about_a_size": "different collective calls, or gave different sizes",
+    "test_ranks_that_disagree_about_a_size": "invalid usage",
 }
 
 
@@ -42,7 +42,7 @@ def test_all_that_a_gpu_would_pass_passes(run):
     others = {name: test for name, test in run.tests.items() if name not in {**NEED_A_REAL_GPU, **WRONG}}
 
     assert {name: test.get("reason") for name, test in others.items() if test["outcome"] != "passed"} == {}, run.output
-    assert len(others) >= 30
+    assert len(others) == 29
 
 
 def test_the_evidence_is_never_a_gpus(run):
@@ -56,6 +56,10 @@ def test_the_evidence_is_never_a_gpus(run):
 @pytest.mark.parametrize(("name", "message"), WRONG.items())
 def test_a_wrong_device_fails(run, name, message):
     assert (run.tests[name]["outcome"], message in run.tests[name]["reason"]) == ("failed", True), run.tests[name]
+
+
+def test_it_says_how_the_ranks_disagreed(run):
+    assert "different collective calls, or gave different sizes" in run.output
 
 
 @pytest.mark.parametrize(("name", "what"), NEED_A_REAL_GPU.items())

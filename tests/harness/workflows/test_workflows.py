@@ -43,7 +43,11 @@ def test_actions_are_pinned_and_no_script_holds_an_expression():
 def test_pull_requests_run_cells_of_the_matrix():
     matrix = load_matrix()
 
-    for selectors in JOBS["tests/cells"]["strategy"]["matrix"]["cell"]:
+    jobs = JOBS["tests/cells"]["strategy"]["matrix"]
+    (simulated,) = (job["cell"] for job in jobs["include"] if job["simulated"] == "true")
+
+    assert simulated not in jobs["cell"], "or it would take the place of that cell's run on the CPU"
+    for selectors in [*jobs["cell"], simulated]:
         assert set(select_cells(matrix, selectors.split())) <= set(matrix.cells)
 
 
@@ -117,6 +121,35 @@ def test_plan_shards_merge_and_report(toy):
     detail = (toy.root / "site/cells/torch-2.0.0_lightning-1.2.0.js").read_text()
     repeated = runner.shell(re.search(r'repeat\\">(.+?)<', detail)[1])
     assert repeated.returncode == 1 and "1 failed" in repeated.stdout
+
+
+def test_the_schedule_takes_the_torches_in_turn(toy):
+    def planned_in(week):
+        date = {"BASH_FUNC_date%%": f"() {{ echo {week * 7 * 86400}; }}"}
+        runner = Runner(toy, TARGET="gpu-2", SELECTORS="", SHARDS="6", WEEKS="2", GITHUB_EVENT_NAME="schedule", **date)
+        return [job["torch"] for job in runner.plan()], runner.outputs()["selectors"]
+
+    old, new = (["1.0.0"], "torch=1.0.0"), (["2.0.0"], "torch=2.0.0")
+    assert [planned_in(week) for week in (0, 1, 2)] == [old, new, old]
+    assert {JOBS[job]["env"]["SELECTORS"] for job in ("gpu/measure", "gpu/report")} == {
+        "${{ needs.plan.outputs.selectors }}"
+    }
+
+
+def test_only_a_complete_run_is_published_and_each_attempt_has_its_own_site():
+    report, publish = JOBS["gpu/report"], JOBS["gpu/publish"]
+    upload = report["steps"][-1]["with"]
+
+    assert "outputs.complete == 'true'" in publish["if"]
+    assert "steps.check.outcome == 'success'" in report["outputs"]["complete"]
+    assert "run_attempt" in report["env"]["SITE"] and upload["name"] == report["outputs"]["site"] == "${{ env.SITE }}"
+    assert publish["steps"][0]["with"]["artifact_name"] == "${{ needs.report.outputs.site }}"
+    assert int(upload["retention-days"]) >= 30
+
+
+def test_the_planted_faults_and_the_replay_run_on_a_schedule():
+    assert "schedule" in WORKFLOWS["sensitivity"]["on"]
+    assert JOBS["sensitivity/check"]["strategy"]["matrix"]["command"][:2] == ["faults", "replay"]
 
 
 def test_a_missing_gpu_is_red(toy):

@@ -189,7 +189,7 @@ def test_a_layer_put_in_eval_mode_stays_there(world):
     "optimization",
     [
         *(pytest.param(name, marks=pytest.mark.catches("buffers-not-broadcast")) for name in ("automatic", "manual")),
-        pytest.param("manual-with-own-broadcast", marks=pytest.mark.catches("every-rank-is-rank-0")),
+        pytest.param("manual-with-own-broadcast", marks=pytest.mark.catches("trainer-broadcast-stays-local")),
     ],
 )
 def test_each_step_starts_with_the_buffers_of_rank_0(world, optimization):
@@ -198,7 +198,7 @@ def test_each_step_starts_with_the_buffers_of_rank_0(world, optimization):
     class Counts(Probe):
         def training_step(self, batch, batch_idx):
             if optimization == "manual-with-own-broadcast":
-                torch.distributed.broadcast(self.count, src=0)
+                self.count.fill_(self.trainer.strategy.broadcast(self.count.item()))
             found.append(self.count.item())
             self.count += 1 + world.rank
             if self.automatic_optimization:

@@ -35,6 +35,7 @@ static _Thread_local Receipt *postponed;
 #define TRY(call) do { int status_ = (call); if (status_) return status_; } while (0)
 
 int nccl_failure(int status, const char *message) {
+    if (status == NCCL_INVALID_USAGE) fprintf(stderr, "NCCL WARN %s\n", message);  // torch does not always ask for it
     last_failure = message;
     return status;
 }

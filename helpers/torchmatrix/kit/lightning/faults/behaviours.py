@@ -121,6 +121,12 @@ def collectives_stay_local(patch: pytest.MonkeyPatch) -> None:
 
 
 @fault
+def trainer_broadcast_stays_local(patch: pytest.MonkeyPatch) -> None:
+    """The Trainer's broadcast returns what the rank itself gave."""
+    patch.setattr(pl.strategies.DDPStrategy, "broadcast", lambda self, data, *_, **__: data)
+
+
+@fault
 def wrapper_hides_the_module(patch: pytest.MonkeyPatch) -> None:
     """A mode or a state that is given to Fabric's wrapper never reaches the module."""
     for name in ("train", "load_state_dict"):

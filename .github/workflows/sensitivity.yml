@@ -1,0 +1,47 @@
+# Shows that the scenarios can still fail: with planted faults, and on real upstream regressions.
+name: Sensitivity
+
+on:
+  schedule:
+    - cron: "29 3 * * 3"
+  workflow_dispatch:
+
+permissions: {}
+
+concurrency:
+  group: sensitivity
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  check:
+    name: ${{ matrix.command }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 350
+    permissions:
+      contents: read
+    strategy:
+      fail-fast: false
+      matrix:
+        command:
+          - faults
+          - replay
+          - faults torch=2.1.2 lightning=2.1.4 lightning/test_devices.py --simulate-gpus
+    env:
+      TORCHMATRIX_DISK_BUDGET: 12GB
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@e797f83bcb11b83ae66e0230d6156d7c80228e7c # v6.0.0
+        with:
+          python-version: "3.11"
+      - run: pip install --editable .
+      - name: Run it
+        env:
+          COMMAND: ${{ matrix.command }}
+        run: |
+          read -ra arguments <<< "$COMMAND"
+          torchmatrix "${arguments[@]}"
