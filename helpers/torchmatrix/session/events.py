@@ -55,6 +55,8 @@ class Reported:
         elif kind == "started":
             self.started.add(event["id"])
         elif kind in ("scenario", "untested"):
+            if "::" not in event["scenario"]["id"] and event["scenario"]["id"] in self.finished:
+                return None  # each worker reports a module that cannot be collected
             self.finished.add(event["scenario"]["id"])
         if kind != "scenario":
             return None

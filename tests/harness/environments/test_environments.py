@@ -14,9 +14,7 @@ from torchmatrix.environments.cache import READY, Cache, parse_size
 from torchmatrix.environments.interpreters import find_interpreter
 from torchmatrix.errors import MachineFault
 from toy_index import TORCH, ToyIndex
-from toy_project import PYTHON
-
-GOOD = ("cpu-2", "torch=2.0.0", "lightning=1.0.0")
+from toy_project import GOOD, PYTHON
 
 
 def only_error(toy):

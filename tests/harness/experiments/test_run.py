@@ -9,26 +9,9 @@ import socket
 import pytest
 
 from inner_pytest import eventually, fake_gpus, is_running
+from toy_project import outcomes
 
 GOOD = ("torch=2.0.0", "lightning=1.0.0")
-KNOWN = """
-[[issue]]
-id = "triples"
-title = "It triples"
-when = {{ lightning = "{versions}" }}
-{scope}
-error = '{error}'
-cause = "A wrong factor."
-workaround = "Use 1.1."
-"""
-
-
-def known_issue(toy, versions="==1.2.*", error="assert 3 ==", scope='scenarios = ["lightning/test_toy.py::*"]'):
-    toy.write_scenario("known_issues.toml", KNOWN.format(versions=versions, error=error, scope=scope))
-
-
-def outcomes(result):
-    return [scenario["outcome"] for scenario in result["scenarios"]]
 
 
 def test_one_bad_cell_does_not_stop_the_others(toy):
@@ -155,7 +138,7 @@ def test_our_own_faults_are_errors(toy):
     toy.write_scenario("lightning/test_broken.py", "import no_such_module")
     toy.write_scenario("lightning/test_fixture.py", "def test_it(no_such_fixture): pass")
 
-    assert toy("run", "cpu-2", *GOOD).returncode == 1
+    assert toy("run", "cpu-2", *GOOD, "-n", "2").returncode == 1
     assert outcomes(toy.results()[0]) == ["error", "error", "passed"]
 
 
@@ -168,14 +151,14 @@ def test_our_own_faults_are_errors(toy):
     ],
 )
 def test_a_known_issue_excuses_only_its_own_failure(toy, issue, version, status, outcome):
-    known_issue(toy, **issue)
+    toy.known_issue(**issue)
 
     assert toy("run", "cpu-2", "torch=2.0.0", f"lightning={version}").returncode == status
     assert outcomes(toy.results()[0]) == [outcome]
 
 
 def test_a_known_broken_import_is_not_red_and_not_a_pass(toy):
-    known_issue(toy, versions="==1.3.*", error="_six", scope='status = "broken-import"')
+    toy.known_issue(versions="==1.3.*", error="_six", scope='status = "broken-import"')
 
     assert toy("run", "cpu-2", "torch=2.0.0", "lightning=1.3.0").returncode == 3
     assert toy.results()[0]["known_issue"] == "triples"

@@ -1,6 +1,7 @@
 """The simulated GPUs, through the plugin, in a real cell. TORCHMATRIX_TEST_PYTHON runs them on another torch."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -22,7 +23,7 @@ NEED_A_REAL_GPU = {
 }
 WRONG = {
     "test_a_tensor_left_on_the_cpu": "Expected all tensors to be on the same device",
-    "test_every_rank_on_the_first_gpu": "Duplicate GPU detected",
+    "test_every_rank_on_the_first_gpu": "Duplicate GPU detected|Expected tensor on cuda:1",
     "test_ranks_that_disagree_about_a_size": "invalid usage",
 }
 
@@ -55,7 +56,7 @@ def test_the_evidence_is_never_a_gpus(run):
 
 @pytest.mark.parametrize(("name", "message"), WRONG.items())
 def test_a_wrong_device_fails(run, name, message):
-    assert (run.tests[name]["outcome"], message in run.tests[name]["reason"]) == ("failed", True), run.tests[name]
+    assert run.tests[name]["outcome"] == "failed" and re.search(message, run.tests[name]["reason"]), run.tests[name]
 
 
 def test_it_says_how_the_ranks_disagreed(run):

@@ -1,5 +1,6 @@
 """A package index on disk, with stub releases of torch and lightning, and the real test tools repacked as wheels."""
 
+import base64
 import functools
 import hashlib
 import http.server
@@ -44,6 +45,10 @@ LIGHTNING = {
 }
 
 
+def digest_of(data):
+    return f"sha256={base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip('=')}"
+
+
 class ToyIndex:
     def __init__(self, folder):
         self.folder = folder
@@ -77,7 +82,8 @@ class ToyIndex:
             f"{stem}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         }
         contents = {path: data.encode() if isinstance(data, str) else data for path, data in files.items()}
-        record = "".join(f"{path},,{len(data)}\n" for path, data in contents.items()) + f"{stem}.dist-info/RECORD,,\n"
+        record = "".join(f"{path},{digest_of(data)},{len(data)}\n" for path, data in contents.items())
+        record += f"{stem}.dist-info/RECORD,,\n"
         page = self.folder / name
         page.mkdir(exist_ok=True)
         with zipfile.ZipFile(page / f"{stem}-py3-none-any.whl", "w") as wheel:

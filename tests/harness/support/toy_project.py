@@ -45,6 +45,21 @@ def test_double(world):
     assert lightning.double(world.rank) == 2 * world.rank
 """,
 }
+GOOD = ("cpu-2", "torch=2.0.0", "lightning=1.0.0")
+KNOWN = """
+[[issue]]
+id = "triples"
+title = "It triples"
+when = {{ lightning = "{versions}" }}
+{scope}
+error = '{error}'
+cause = "A wrong factor."
+workaround = "Use 1.1."
+"""
+
+
+def outcomes(result):
+    return [scenario["outcome"] for scenario in result["scenarios"]]
 
 
 class Toy:
@@ -95,6 +110,13 @@ class Toy:
     def write_scenario(self, name, text):
         (self.scenarios / name).parent.mkdir(parents=True, exist_ok=True)
         (self.scenarios / name).write_text(text)
+
+    def known_issue(self, versions="==1.2.*", error="assert 3 ==", scope='scenarios = ["lightning/test_toy.py::*"]'):
+        self.write_scenario("known_issues.toml", KNOWN.format(versions=versions, error=error, scope=scope))
+
+    def folder(self, name):
+        (self.root / name).mkdir(exist_ok=True)
+        return self.root / name
 
     def start(self, *arguments, **env):
         command = [sys.executable, "-m", "torchmatrix", *map(str, arguments)]

@@ -59,7 +59,7 @@ def test_workers_and_epochs_draw_different_numbers(world):
     assert len(set(draws)) == len(draws), f"only {len(set(draws))} of {len(draws)} random draws differ"
 
 
-@pytest.mark.catches("same-samples-on-every-rank")
+@pytest.mark.catches("epochs-share-a-seed")
 def test_without_the_plugins_seeding_they_do_draw_different_numbers(world):
     loader = prepare_dataloader(Draws(), batch_size=2, num_workers=2)
     loader.worker_init_fn = None

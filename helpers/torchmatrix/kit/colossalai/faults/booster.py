@@ -64,6 +64,18 @@ def unseeded_workers(patch: pytest.MonkeyPatch) -> None:
 
 
 @fault
+def epochs_share_a_seed(patch: pytest.MonkeyPatch) -> None:
+    """Each epoch starts its workers from the same seed."""
+
+    class Reseeded(torch.utils.data.DataLoader):
+        def __iter__(self) -> Any:
+            torch.manual_seed(0)
+            return super().__iter__()
+
+    patch.setattr(_loader_module(), "DataLoader", Reseeded)
+
+
+@fault
 def launch_ignores_its_seed(patch: pytest.MonkeyPatch) -> None:
     """Each rank is left with a random seed of its own."""
 

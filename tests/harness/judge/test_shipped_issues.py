@@ -1,0 +1,65 @@
+"""The shipped known issues, against the published results."""
+
+import dataclasses
+import math
+from collections import defaultdict
+
+import pytest
+
+from torchmatrix import paths
+from torchmatrix.judge.judge import Judge
+from torchmatrix.matrix.definition import load_matrix
+from torchmatrix.readers.result_files import read_results
+from torchmatrix.results.record import Outcome, Result, Scenario, Status
+
+
+@pytest.fixture(scope="module")
+def judge():
+    return Judge(load_matrix())
+
+
+@pytest.fixture(scope="module")
+def published(judge):
+    return [judge.apply(result) for result in read_results([paths.PUBLISHED_RESULTS])]
+
+
+def test_each_states_its_harm():
+    for text in (path.read_text() for path in paths.SHIPPED_SCENARIOS.rglob("known_issues.toml")):
+        assert text.count("\nharm = ") == text.count("[[issue]]")
+
+
+def test_they_explain_every_published_red(published):
+    assert [(result.label, each.id) for result in published for each in result.scenarios if each.outcome.red] == []
+    assert [result.label for result in published if result.red] == []
+
+
+def test_each_that_explains_a_gap_bounds_it_near_what_was_measured(judge, published):
+    gaps = defaultdict(list)
+    for each in (each for result in published for each in result.scenarios if each.known_issue and each.gap):
+        gaps[judge.by_id[each.known_issue]].append(each.gap.size or 0)
+
+    assert len(gaps) > 25
+    assert [issue.id for issue, sizes in gaps.items() if issue.max_gap > 100 * (max(sizes) or math.inf)] == []
+
+
+def test_a_scenario_that_has_never_passed_has_a_control_that_has(judge, published):
+    scenarios = [each for result in published for each in result.scenarios]
+    passed = {each.id for each in scenarios if each.outcome is Outcome.PASSED}
+    never = {each.id for each in scenarios if each.known_issue} - passed
+    controlled = {
+        each.id for each in scenarios if each.known_issue and judge.by_id[each.known_issue].workaround_scenarios
+    }
+
+    assert never - controlled == set()
+    assert [id_ for issue in judge.issues for id_ in issue.workaround_scenarios if id_ not in passed] == []
+
+
+@pytest.mark.parametrize(("python", "rejects"), [("3.11.2", True), ("3.11.9", False)])
+def test_what_python_does_decides_and_not_its_version(judge, python, rejects):
+    issue = judge.by_id["colossalai-launch-brackets-ipv4"]
+    failed = Scenario(issue.scenarios[0], Outcome.FAILED, reason="ValueError: An IPv4 address cannot be in brackets")
+    result = Result({"python": python, "torch": "2.1.2", "colossalai": "0.3.6"}, "cpu-2", Status.RAN, (failed,))
+
+    judged = judge.apply(dataclasses.replace(result, probes={"rejects-bracketed-ipv4": rejects}))
+
+    assert (judged.scenarios[0].known_issue == issue.id) is rejects
