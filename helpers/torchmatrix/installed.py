@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import importlib.metadata
 import importlib.util
-import json
 import os
 import re
 import sys
@@ -16,7 +15,8 @@ from packaging.version import Version
 from torchmatrix import paths
 from torchmatrix.inject.gpus import served
 
-LIBRARIES = "TORCHMATRIX_LIBRARIES"  # by which a run tells its cells the matrix's libraries, as JSON
+# By which a run tells its cells the matrix's libraries: "name,other-name next". `colossalai run` would mangle quotes.
+LIBRARIES = "TORCHMATRIX_LIBRARIES"
 
 
 @functools.cache
@@ -28,7 +28,8 @@ def library_names() -> dict[str, list[str]]:
         import tomli as tomllib  # pytest brings it
     shipped = tomllib.loads((paths.SHIPPED_REQUIREMENTS / "matrix.toml").read_text(encoding="utf-8"))["libraries"]
     names = {name: [name, *table.get("also-published-as", ())] for name, table in shipped.items()}
-    return {**names, **json.loads(os.environ.get(LIBRARIES, "{}"))}
+    given = (library.split(",") for library in os.environ.get(LIBRARIES, "").split())
+    return {**names, **{distributions[0]: distributions for distributions in given}}
 
 
 def release_of(text: str) -> Version:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
-import json
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -88,7 +87,7 @@ class Session:
         setup = self.setup
         with tempfile.TemporaryDirectory(prefix="torchmatrix-", dir=short_temporary_folder()) as work:
             environ = cell_variables(python, Path(work), here=setup.here, only_listed=only_listed, also=setup.pass_env)
-            environ[LIBRARIES] = json.dumps({name: list(each.imports) for name, each in self.matrix.libraries.items()})
+            environ[LIBRARIES] = " ".join(",".join(library.imports) for library in self.matrix.libraries.values())
             if setup.simulate_gpus:
                 libraries = simulated_gpu_libraries(self.cache, self.listener.progress, may_download=not setup.here)
                 environ = with_simulated_gpus(environ, setup.target.size, libraries)
