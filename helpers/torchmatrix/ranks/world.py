@@ -64,8 +64,11 @@ def refresh_after_fork() -> None:
     if torch := sys.modules.get("torch"):
         # Ranks with equal random weights would hide a missing broadcast.
         torch.default_generator.seed()
-        threads = os.environ.get("OMP_NUM_THREADS", "")
-        torch.set_num_threads(max(1, int(threads)) if threads.isdigit() else 1)
+        asked = os.environ.get("OMP_NUM_THREADS", "")
+        threads = max(1, int(asked)) if asked.isdigit() else 1
+        # Once it has been set, the GPUs' autograd threads race to set it again in any fork, and can abort it.
+        if torch.get_num_threads() != threads:
+            torch.set_num_threads(threads)
         # Some releases cache the count from before the lease narrowed CUDA_VISIBLE_DEVICES.
         getattr(torch.cuda.device_count, "cache_clear", lambda: None)()
         # torch refuses CUDA to any fork of a process that has counted GPUs, as importing torch 2.3's dynamo does.
