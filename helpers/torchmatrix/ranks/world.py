@@ -67,7 +67,7 @@ def refresh_after_fork() -> None:
         asked = os.environ.get("OMP_NUM_THREADS", "")
         threads = max(1, int(asked)) if asked.isdigit() else 1
         # Once it has been set, the GPUs' autograd threads race to set it again in any fork, and can abort it.
-        if torch.get_num_threads() != threads:
+        if getattr(torch, "get_num_threads", int)() != threads:
             torch.set_num_threads(threads)
         # Some releases cache the count from before the lease narrowed CUDA_VISIBLE_DEVICES.
         getattr(torch.cuda.device_count, "cache_clear", lambda: None)()

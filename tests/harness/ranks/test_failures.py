@@ -129,7 +129,7 @@ def run(torch_python, tmp_path_factory):
         ("test_one[assert]", "failed", "rank 1: assert [1, 2] == [1, 3]"),
         ("test_one[unpicklable]", "failed", "rank 1: test_inner.Unpicklable: lock and key"),
         ("test_one[segfault]", "crashed", "rank 1: was killed by SIGSEGV"),
-        ("test_one[kill]", "crashed", "rank 1: was killed by SIGKILL"),
+        ("test_one[kill]", "error", "rank 1: was killed by SIGKILL"),
         ("test_one[os-exit]", "crashed", "rank 1: exited with status 0 before the test ended"),
         ("test_one[sys-exit]", "crashed", "rank 1: called sys.exit(0)"),
         ("test_one[skip]", "failed", "rank 1 skipped (not for me), but rank 0 did not"),
