@@ -24,5 +24,8 @@ class Listener:
     def note(self, message: str) -> None:
         """Something that the user should know."""
 
+    def command_starts(self) -> None:
+        """The user's own, now that its cell is ready."""
+
     def cell_ended(self, title: str, result: Result, note: str = "") -> None:
         pass

@@ -16,6 +16,6 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def first_line(text: str) -> str:
+def first_line(text: str, longest: int = 200) -> str:
     line = _TERMINAL_STYLE.sub("", text).strip().partition("\n")[0]
-    return line if len(line) <= 200 else f"{line[:200]}..."
+    return line if len(line) <= longest else f"{line[:longest]}..."

@@ -82,7 +82,7 @@ class Archive:
     def _index(self, file: Path) -> None:
         named = _FILE_NAME.fullmatch(file.stem)
         key = named and _key_or_none(dict(re.findall(_PIN, named[1])))
-        if key := key or _key_or_none(self._result(file).stack):
+        if key := key or (None if self._result(file).subject else _key_or_none(self._result(file).stack)):
             self._files.setdefault(key, []).append(file)
 
     def _result(self, file: Path) -> Result:

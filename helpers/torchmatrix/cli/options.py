@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from torchmatrix import paths
+
+if TYPE_CHECKING:
+    from torchmatrix.session.setup import Setup
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -43,3 +46,34 @@ def archive_options(command: _Command) -> _Command:
         metavar="DIR",
         help=f"Your own results, read beside the published ones.  [default: {paths.DEFAULT_RESULTS}]",
     )(command)
+
+
+class WithCommand(click.Command):
+    """Whatever follows `--` reaches the command's function untouched, as `words`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:end])
+        ctx.params["words"] = tuple(args[end + 1 :])
+        return rest
+
+
+def additions_options(command: _Command) -> _Command:
+    explanation = "Another package, a folder or link that holds one, or a requirements.txt."
+    command = click.option("--with", "also", multiple=True, metavar="REQUIREMENT", help=explanation)(command)
+    explanation = "The project to install, with its dependencies."
+    return click.option("--project", type=click.Path(path_type=Path), metavar="DIR", help=explanation)(command)
+
+
+def timeout_option(explanation: str) -> Callable[[_Command], _Command]:
+    return click.option(
+        "--timeout", type=click.FloatRange(0, 10**6, min_open=True), metavar="SECONDS", help=explanation
+    )
+
+
+def setup_for_commands(simulate_gpus: bool) -> Setup:
+    """A command finds the machine's GPUs by itself, whatever the target."""
+    from torchmatrix.session.setup import Setup  # here, since `check` starts without it
+    from torchmatrix.target import Target
+
+    return Setup(Target.parse("gpu-2" if simulate_gpus else "cpu-2"), simulate_gpus=simulate_gpus)

@@ -22,8 +22,8 @@ _SECONDS_BETWEEN_LINES = 15  # of progress, where the output is a log
 
 
 class Terminal(Listener):
-    def __init__(self) -> None:
-        self.console = Console(markup=False, highlight=False, emoji=False)
+    def __init__(self, on_stderr: bool = False) -> None:
+        self.console = Console(stderr=on_stderr, markup=False, highlight=False, emoji=False)
         if not self.console.is_terminal:
             self.console.width = 160
         self._title = ""

@@ -25,6 +25,7 @@ from torchmatrix.errors import BadInput, MachineFault, Uninstallable
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.locks import Lock, LockFolder, digest_of
+from torchmatrix.matrix.ranges import overlaps
 from torchmatrix.results.files import write_atomically
 from torchmatrix.results.scrub import scrub
 
@@ -101,7 +102,8 @@ class Resolver:
         """
         declared: dict[str, str] = {}
         hashes: dict[str, tuple[str, ...]] = {}
-        wanted = [f"torch=={cell.torch}", *self._added(cell), *self._pins(cell), *also]
+        pins = self.pins_beside(cell, also)
+        wanted = [f"torch=={cell.torch}", *self._added(cell), *pins, *also]
         if linked := next((text for text in wanted if Requirement(text).url), None):
             raise BadInput(f"{linked!r} is a link, and a lock holds only releases of an index. Put it on your index.")
         try:
@@ -114,8 +116,21 @@ class Resolver:
             with self._explaining_typos("torch", cell.torch):
                 hashes = {**self._compile_or_blame(cell, wanted, options, prefer), **hashes}
         except Uninstallable as error:
-            return Lock(self.inputs(cell), {}, declared, self._pins(cell), scrub(str(error)))
-        return Lock(self.inputs(cell), dict(sorted(hashes.items())), declared, self._pins(cell))
+            return Lock(self.inputs(cell), {}, declared, pins, scrub(str(error)))
+        return Lock(self.inputs(cell), dict(sorted(hashes.items())), declared, pins)
+
+    def pins_beside(self, cell: Cell, also: Sequence[str]) -> tuple[str, ...]:
+        """The cell's extra pins, less those that the user's own requirements rule out."""
+        asked = [(canonicalize_name(each.name), str(each.specifier)) for each in map(Requirement, also)]
+
+        def fits(pin: Requirement) -> bool:
+            return all(overlaps(wanted, str(pin.specifier)) for name, wanted in asked if name == pin.name)
+
+        return tuple(text for text in self._pins(cell) if fits(Requirement(text)))
+
+    def newest_fitting(self, python: str, wanted: Sequence[str]) -> dict[str, str]:
+        """The version of each package that a fresh install of these requirements would bring."""
+        return Lock("", self._compile(Cell(python, ""), wanted, [], None)).versions
 
     def _added(self, cell: Cell) -> tuple[str, ...]:
         needs = (need for name, _ in cell.libraries for need in self.matrix.distributions[name].scenarios_need)

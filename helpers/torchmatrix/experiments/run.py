@@ -18,6 +18,7 @@ from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.selectors import select_cells
 from torchmatrix.results.record import Result
 from torchmatrix.session import suite
+from torchmatrix.session.runner import Session
 
 
 def choose_cells(matrix: Matrix, request: Request) -> list[Cell]:
@@ -35,7 +36,7 @@ def choose_cells(matrix: Matrix, request: Request) -> list[Cell]:
 def run_cells(measurer: Measurer, cells: list[Cell]) -> Iterator[tuple[Cell, Result]]:
     """Yields each result once it is in its file: after Ctrl-C, also that of the cell which it stopped."""
     listener = measurer.session.listener
-    cells = _servable(measurer, cells)
+    cells = servable(measurer.session, cells)
     require_writable(measurer.request.results)
     for number, cell in enumerate(cells, 1):
         title = f"[{number}/{len(cells)}] {cell}"
@@ -58,12 +59,13 @@ def measure_and_keep(measurer: Measurer, cell: Cell) -> tuple[Result, str]:
     return result, note
 
 
-def _servable(measurer: Measurer, cells: list[Cell]) -> list[Cell]:
-    if torches := dict.fromkeys(cell.torch for cell in cells if not measurer.session.can_run(cell)):
-        cells = list(filter(measurer.session.can_run, cells))
+def servable(session: Session, cells: list[Cell]) -> list[Cell]:
+    """Without those whose torch the simulated GPUs do not serve."""
+    if torches := dict.fromkeys(cell.torch for cell in cells if not session.can_run(cell)):
+        cells = list(filter(session.can_run, cells))
         if not cells:
             raise served.refusal(f"torch {', '.join(torches)}")
-        measurer.session.listener.note(f"Left out: torch {', '.join(torches)}. Simulated GPUs serve {served.SERVED}.")
+        session.listener.note(f"Left out: torch {', '.join(torches)}. Simulated GPUs serve {served.SERVED}.")
     return cells
 
 

@@ -11,14 +11,14 @@ from types import ModuleType
 from typing import Any
 
 HOOKS = "TORCHMATRIX_HOOKS"  # the modules whose start() runs as a process starts
-_STARTUP = os.path.join(os.path.dirname(os.path.realpath(__file__)), "startup")
+STARTUP = os.path.join(os.path.dirname(os.path.realpath(__file__)), "startup")
 
 
 def with_hook(environ: Mapping[str, str], module: str) -> dict[str, str]:
     """These variables, changed so that each Python process which inherits them calls `module.start()`."""
-    path = [entry for entry in environ.get("PYTHONPATH", "").split(os.pathsep) if entry not in ("", _STARTUP)]
+    path = [entry for entry in environ.get("PYTHONPATH", "").split(os.pathsep) if entry not in ("", STARTUP)]
     hooks = dict.fromkeys([*environ.get(HOOKS, "").split(), module])
-    return {**environ, "PYTHONPATH": os.pathsep.join([_STARTUP, *path]), HOOKS: " ".join(hooks)}
+    return {**environ, "PYTHONPATH": os.pathsep.join([STARTUP, *path]), HOOKS: " ".join(hooks)}
 
 
 def around_import(name: str, before: Callable[[], None], after: Callable[[], None]) -> None:

@@ -49,6 +49,8 @@ class Judge:
 
     def apply(self, result: Result) -> Result:
         """Gives each scenario its outcome afresh, from what was observed. Applying it twice changes nothing."""
+        if result.subject:  # no known issue speaks for a project's own tests
+            return result
         if result.status.unusable:
             return dataclasses.replace(result, known_issue=self._explaining_status(result))
         expected: dict[_Records, list[KnownIssue]] = {}

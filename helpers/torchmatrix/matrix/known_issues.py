@@ -15,6 +15,7 @@ from typing import Any
 from torchmatrix import paths
 from torchmatrix.errors import did_you_mean
 from torchmatrix.matrix.definition import Condition, Matrix, parse_condition
+from torchmatrix.matrix.signs import Use, parse_shows_as, parse_use
 from torchmatrix.matrix.toml_file import checked, reading, texts
 from torchmatrix.results.probes import PROBES
 from torchmatrix.results.record import Status, Word
@@ -69,6 +70,8 @@ class KnownIssue:
     nan: bool = False  # it explains values that are NaN or infinite
     workaround_scenarios: tuple[str, ...] = ()  # ids that run the workaround, and pass
     python_probe: str = ""  # where a result has this probe, that decides in place of Python's version
+    shows_as: tuple[str, ...] = ()  # what `compare` finds first where it strikes
+    uses: tuple[Use, ...] = ()  # what a training must have for it to strike
 
     def affects(self, matrix: Matrix, versions: Mapping[str, str], probes: Mapping[str, bool] | None = None) -> bool:
         if not probes or self.python_probe not in probes:
@@ -113,7 +116,7 @@ def _issue(table: Any, names: list[str]) -> KnownIssue:
     where = f"the issue {table.get('id', 'with no id')}" if isinstance(table, dict) else "[[issue]]"
     required = {**dict.fromkeys(("id", "title", "error", "cause", "workaround"), str), "when": object}
     optional = {"scenarios": list, "may-hit": list, "status": str, "link": str, "device": str, "intended": bool}
-    optional["workaround-scenarios"] = list
+    optional.update({"workaround-scenarios": list, "shows-as": list, "uses": list})
     checked(
         table, where, required, {**optional, "harm": str, "max-gap": numbers.Real, "nan": bool, "python-probe": str}
     )
@@ -159,4 +162,6 @@ def _issue(table: Any, names: list[str]) -> KnownIssue:
         nan=table.get("nan", False),
         workaround_scenarios=texts(table.get("workaround-scenarios", []), where),
         python_probe=table.get("python-probe", ""),
+        shows_as=tuple(parse_shows_as(text, where) for text in texts(table.get("shows-as", []), where)),
+        uses=tuple(parse_use(text, where) for text in texts(table.get("uses", []), where)),
     )

@@ -95,6 +95,18 @@ def parse_selector(matrix: Matrix, text: str) -> Selector:
         ) from None
 
 
+def newest_version(matrix: Matrix, text: str) -> tuple[str, str]:
+    """A selector's package and version: an exact one as it is given, and otherwise the matrix's newest that fits."""
+    selector = parse_selector(matrix, text)
+    if selector.exact:
+        return selector.name, selector.exact
+    name = matrix.distributions[selector.name].name if selector.name in matrix.distributions else selector.name
+    fitting = [cell.versions[name] for cell in matrix.cells if selector.admits(cell.versions.get(name))]
+    if not fitting:
+        raise BadInput(f"No version in the matrix matches {text}. Give an exact one, with all three numbers.")
+    return selector.name, max(fitting, key=Version)
+
+
 def selectors_for(matrix: Matrix, versions: dict[str, str]) -> list[str]:
     """The shortest selectors that mean just the cell with these versions."""
     stack = {name: Version(version).public for name, version in versions.items() if name != "python"}

@@ -42,6 +42,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--tm-timeout", type=_seconds, default=120, metavar="SECONDS", help="for tests whose mark gives none")
     add("--tm-slow", action="store_true", help="also run the tests marked RunIf(slow=True)")
     add("--tm-record", metavar="FILE", help="append each outcome to FILE, as a line of JSON")
+    add("--tm-project", action="store_true", help="record as a project's tests: xfail is allowed, and set-up can fail")
     add("--tm-answers", metavar="FILE", help="after each red outcome, wait for a line in FILE: go or stop")
     add("--tm-unusable-gpus", metavar="REASON", help="treat the machine as having no GPU, for this reason")
     add("--tm-required-gpus", type=int, default=0, metavar="N", help="with fewer GPUs, tests are errors and not skips")

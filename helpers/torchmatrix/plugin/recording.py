@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import re
 import time
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from torchmatrix.blame import with_cause
+from torchmatrix.blame import import_blames_machine, with_cause
 from torchmatrix.plugin.planning import UNTESTED
 from torchmatrix.results.record import Outcome
 
@@ -40,25 +41,27 @@ class Recorder:
         append_event(self._path, "started", id=nodeid)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        # The libraries have been imported by now, so a module that cannot be is the suite's fault.
         if not report.passed:
-            verdict = (
-                _skipped(report)
-                if report.skipped
-                else {"outcome": Outcome.ERROR, "reason": report.longreprtext[-2000:]}
-            )
+            verdict = _skipped(report) if report.skipped else self._uncollected(report.longreprtext[-2000:])
             append_event(self._path, "scenario", scenario={"id": report.nodeid, **verdict})
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         scenario = self._open.setdefault(report.nodeid, {"id": report.nodeid, "seconds": 0.0})
         scenario["seconds"] = round(scenario["seconds"] + report.duration, 3)
         if scenario.get("outcome", Outcome.PASSED) is Outcome.PASSED and (report.when == "call" or not report.passed):
-            scenario.update(_verdict(report), measurements=dict(report.user_properties))
+            verdict = _verdict(report, self._config.option.tm_project)
+            scenario.update(verdict, measurements=dict(report.user_properties))
         if report.when not in ("setup", "call"):  # teardown, or xdist's report of a crashed worker
             del self._open[report.nodeid]
             append_event(self._path, "scenario" if scenario.get("outcome") else "untested", scenario=scenario)
             if self._config.option.tm_answers and Outcome(scenario.get("outcome") or Outcome.PASSED).red:
                 self._ask_whether_to_stop()
+
+    def _uncollected(self, text: str) -> dict[str, Any]:
+        """The libraries have been imported by now, so a module that cannot be is its suite's fault."""
+        if not self._config.option.tm_project or import_blames_machine(text):
+            return {"outcome": Outcome.ERROR, "reason": text}
+        return {"outcome": Outcome.FAILED, "reason": "\n".join([*re.findall(r"(?m)^E +(.*)", text)[-1:], text])}
 
     def _ask_whether_to_stop(self) -> None:
         """Only the controller knows the known issues, which do not count towards -x."""
@@ -72,8 +75,10 @@ class Recorder:
             running.shouldstop = "stopping at a red outcome"
 
 
-def _verdict(report: pytest.TestReport) -> dict[str, Any]:
+def _verdict(report: pytest.TestReport, of_a_project: bool) -> dict[str, Any]:
     facts = dict(getattr(report, "torchmatrix", {}))
+    if of_a_project and report.skipped and hasattr(report, "wasxfail"):
+        return {"outcome": Outcome.UNSUPPORTED, "reason": f"xfail: {report.wasxfail}"}
     if "outcome" in facts:
         return facts
     if report.passed:
@@ -86,7 +91,11 @@ def _verdict(report: pytest.TestReport) -> dict[str, Any]:
     reason = (crash.message if crash else report.longreprtext)[:2000]
     if machine := facts.pop("machine", ""):
         return {**facts, "outcome": Outcome.ERROR, "reason": with_cause(reason, machine)}
-    return {**facts, "outcome": Outcome.FAILED if report.when == "call" else Outcome.ERROR, "reason": reason}
+    return {
+        **facts,
+        "outcome": Outcome.FAILED if report.when == "call" or of_a_project else Outcome.ERROR,
+        "reason": reason,
+    }
 
 
 def _skipped(report: pytest.TestReport | pytest.CollectReport) -> dict[str, Any]:

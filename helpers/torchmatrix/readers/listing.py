@@ -26,6 +26,7 @@ class Entry:
     marker: Marker | None = None
     from_source: bool = False  # from a repository or a folder, so it is no release
     constraint: bool = False  # limits the package, and does not ask for it
+    extras: str = ""  # such as "[extra]"
 
 
 @dataclass
@@ -41,9 +42,11 @@ class Listing:
     entries: list[Entry] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)  # places that include a URL
+    everything: bool = False  # it is to be installed, so every package matters
+    links: list[str] = field(default_factory=list)  # requirements that name a folder, a file or a repository
 
     def matters(self, name: str) -> bool:
-        return canonicalize_name(name) in self.names
+        return self.everything or canonicalize_name(name) in self.names
 
     def add(
         self,
@@ -53,6 +56,7 @@ class Listing:
         marker: str = "",
         from_source: bool = False,
         constraint: bool = False,
+        extras: str = "",
     ) -> None:
         if not self.matters(name):
             return
@@ -66,7 +70,7 @@ class Listing:
         except (InvalidSpecifier, InvalidVersion, ValueError):
             shown = specifier.strip().partition("://")[0][:40]
             raise BadInput(f"{where}: {shown!r} is not a version of {name}. Write it as {name}==1.2.3.") from None
-        self.entries.append(Entry(canonicalize_name(name), wanted, where, condition, from_source, constraint))
+        self.entries.append(Entry(canonicalize_name(name), wanted, where, condition, from_source, constraint, extras))
 
     def add_exact(self, name: str, version: str, where: str, marker: str = "", from_source: bool = False) -> None:
         self.add(name, f"=={version}", where, marker, from_source)

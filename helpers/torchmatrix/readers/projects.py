@@ -53,13 +53,22 @@ def _read_lock(listing: Listing, packages: list[Any]) -> None:
         source = _table(package, "source")
         origins = {*source, _text(source, "type").lower(), *_table(package)}
         version = _text(package, "version")
+        if listing.everything and _is_for_other_systems(package):
+            continue
         listing.add(
             _text(package, "name"),
             f"=={version}" if version else "",
             f"{listing.source}, package {number}",
             " or ".join(f"({marker})" for marker in markers if marker),
-            from_source=bool(origins & {"git", "vcs", "directory", "editable"}),
+            from_source=bool(origins & {"git", "vcs", "directory", "editable", "virtual"}),
         )
+
+
+def _is_for_other_systems(package: Any) -> bool:
+    """uv's lock marks the dependencies on such a package, and not the package."""
+    files = [_text(each, "url") or _text(each, "file") for each in _list(package, "wheels") or _list(package, "files")]
+    wheels = [name for name in files if name.endswith(".whl")]
+    return bool(wheels) and all(re.search(r"-(win|macosx)[^-]*$", name) for name in wheels)
 
 
 def _read_project(listing: Listing, data: Any) -> None:

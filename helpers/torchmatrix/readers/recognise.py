@@ -39,8 +39,7 @@ def read_file(matrix: Matrix, file: str, python: str = "", extras: Collection[st
     if not text.strip():
         raise BadInput(f"{source} is empty, so it names no torch. Check the command that wrote it.")
     listing = Listing(_names(matrix), source, Path(file).parent, extras)
-    # A quoted reply on a web page or in an email.
-    _read(listing, re.sub(r"^(> ?)+", "", text, flags=re.MULTILINE) if re.search(r"^> ", text, re.MULTILINE) else text)
+    read_into(listing, text)
     if extras and listing.kind != "a project file":
         raise BadInput(f"--extra is for a pyproject.toml, and {source} is {listing.kind}. Leave it out.")
     return settle(listing, ["torch", *matrix.distributions], python)
@@ -70,7 +69,9 @@ def _names(matrix: Matrix) -> list[str]:
     return list(dict.fromkeys(["python", "torch", *matrix.distributions, *OTHER_PACKAGES, *pinned]))
 
 
-def _read(listing: Listing, text: str) -> None:
+def read_into(listing: Listing, text: str) -> None:
+    if re.search(r"^> ", text, re.MULTILINE):  # a quoted reply on a web page or in an email
+        text = re.sub(r"^(> ?)+", "", text, flags=re.MULTILINE)
     if text.lstrip()[:1] in ("[", "{") and read_json(listing, text):
         return
     # A project's description may hold a fenced block, or a line of a report.

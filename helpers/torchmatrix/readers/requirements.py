@@ -84,35 +84,42 @@ class RequirementsReader:
         self._open.pop()
 
     def read_line(self, line: str, where: str, constraint: bool = False, marker: str = "") -> None:
-        line = re.sub(r"^(-e|--editable)[ =]?", "", " ".join(line.lower().split())).partition(" --")[0]
-        listing = self._listing
+        written = re.sub(r"(?i)^(-e|--editable)[ =]?", "", " ".join(line.split())).partition(" --")[0]
+        line, listing = written.lower(), self._listing
         if line.startswith("-") or not line:
             return
         if (found := _REQUIREMENT.fullmatch(line)) and not _ARCHIVE.fullmatch(found[1][:300]):
             self.names.add(found[1].replace("_", "-"))
             self.all_pinned &= bool(found[2]) or (found[3] or "").startswith("==")
             if found[2]:
-                self._read_link(found[2], where, found[1])
+                self._read_link(found[2], where, written, found[1])
             else:
                 both = " and ".join(f"({each})" for each in (marker, found[4]) if each)
-                listing.add(found[1], found[3] or "", where, both, constraint=constraint)
+                extras = re.match(r"[^ \[]* ?(\[[^\]]*\])?", line)
+                listing.add(found[1], found[3] or "", where, both, False, constraint, (extras and extras[1]) or "")
         elif _CONDA_EXPORT.fullmatch(line):
             listing.kind = "a conda export"
             listing.resolved |= line.count("=") == 2
             read_spec(listing, line, where)
         elif re.match(r"[^\s=<>]*/|[^\s=<>]+$", line):
-            self._read_link(line, where)
+            self._read_link(line, where, written)
         elif (start := re.match(rf"({NAME}) ?(\[|[<>=!~^]=?[ =<>]*[\w.])", line)) and listing.matters(start[1]):
             raise BadInput(f"{where} is not a valid requirement. Write it as {start[1]}==1.2.3, alone on its line.")
         elif _COMMAND.fullmatch(line) and any(map(listing.matters, re.findall(NAME, line))):
             listing.notes.append(f"{where} is a command, and was not read.")
 
-    def _read_link(self, text: str, where: str, name: str = "") -> None:
+    def _read_link(self, text: str, where: str, written: str, name: str = "") -> None:
         """A wheel's or an archive's name gives its version. A repository or a folder gives none."""
         link, _, marker = text.replace(" ;", "; ", 1).partition("; ")
         address, _, fragment = link.strip().partition("#")
         last = urllib.parse.unquote(address.partition("?")[0].rstrip("/").rpartition("/")[2]).partition("[")[0]
         archive = _ARCHIVE.fullmatch(last[:300])
+        # conda's packages name the folder that they were built in, and torch's wheels are on an index too.
+        if self._listing.everything and not (archive and (archive[3] or archive[1].startswith("torch"))):
+            built_elsewhere = address.startswith("file://") and not Path(written.partition("file://")[2]).exists()
+            self._listing.add(name if built_elsewhere else "", "", where, marker)
+            self._listing.links += [] if built_elsewhere else [written.replace(" ;", ";").partition("; ")[0]]
+            return
         if archive and name.replace("-", "_") in ("", archive[1].replace("-", "_")):
             self._listing.add_exact(index_name(archive[1]), archive[2], where, marker)
             if archive[3]:

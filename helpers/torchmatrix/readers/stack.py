@@ -62,7 +62,7 @@ def settle(listing: Listing, subjects: Collection[str], python: str = "") -> Sta
     notes, doubts = list(listing.notes), [f"{where} includes a URL, which is not followed." for where in listing.unread]
     asked = False
     for name, entries in by_name.items():
-        cases = [case for version in pythons if (case := [entry for entry in entries if _applies(entry, version)])]
+        cases = [case for version in pythons if (case := [entry for entry in entries if applies(entry, version)])]
         used = [entry for entry in entries if any(entry in case for case in cases)]
         asked |= name in subjects and any(not entry.constraint for entry in used)
         if not used or (name in subjects and name != "torch" and all(entry.constraint for entry in used)):
@@ -93,7 +93,7 @@ def _pythons(wanted: str) -> list[str]:
     return [python for python in _PYTHONS if overlaps(wanted, f"=={python}.*")] if wanted else list(_PYTHONS)
 
 
-def _applies(entry: Entry, python: str) -> bool:
+def applies(entry: Entry, python: str) -> bool:
     if entry.marker is None:
         return True
     full = python if python.count(".") > 1 else f"{python}.99"

@@ -19,7 +19,7 @@ _MOST_ROWS = 4  # named in one finding
 
 def findings(report: Report) -> list[str]:
     if not report.hardware:
-        return ["Nothing ran in these results, so every cell is untested."]
+        return [coverage(report) if report.projects else "Nothing ran in these results, so every cell is untested."]
     hardware = max(report.hardware, key=lambda kind: len(_marks(report.squares, kind)))
     lines = [coverage(report), *_newest(report, hardware), *_flagged(report, hardware)]
     measurements = list(_measurements(report, hardware))
@@ -30,7 +30,14 @@ def findings(report: Report) -> list[str]:
 
 
 def coverage(report: Report) -> str:
-    sentences = []
+    sentences = [
+        f"{project.name}, on {hardware.label}: {project.summary(hardware)}."
+        for project in report.projects
+        for hardware in Hardware
+        if project.on(hardware)
+    ]
+    if report.only_projects:
+        return " ".join(sentences)
     for hardware in report.hardware:
         marks = _marks(report.squares, hardware)
         counts = Counter(mark.grade for mark in marks)

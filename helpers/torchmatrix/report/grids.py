@@ -12,8 +12,9 @@ from torchmatrix.judge.judge import Judge
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.known_issues import KnownIssue
 from torchmatrix.matrix.locks import LockFolder
+from torchmatrix.report.projects import ProjectGrid, project_grids
 from torchmatrix.report.squares import Run, Square, torch_range, version_order
-from torchmatrix.results.merging import merge_results, oldest_first
+from torchmatrix.results.merging import Measured, merge_results, oldest_first
 from torchmatrix.results.record import Hardware, Result
 
 Key = tuple[tuple[str, str], ...]
@@ -61,6 +62,7 @@ class Report:
     results: tuple[Result, ...]  # oldest first, with those that a later run has replaced
     grids: tuple[Grid, ...]
     others: tuple[Square, ...]  # the cells that fit no grid, such as those with several libraries
+    projects: tuple[ProjectGrid, ...] = ()
 
     @cached_property
     def squares(self) -> list[Square]:
@@ -92,13 +94,26 @@ class Report:
         return sorted(met.values(), key=lambda pair: (pair[0].harm.rank, -len(pair[1]), pair[0].id))
 
     @property
+    def measurements(self) -> list[tuple[str, Measured]]:
+        """Each with the name of its cell."""
+        ours = [(str(square), run.measured) for square in self.squares for run in square.runs]
+        theirs = ((project.name, square) for project in self.projects for square in project.squares)
+        return [*ours, *((f"{name} with {square.result.label}", square.measured) for name, square in theirs)]
+
+    @property
+    def only_projects(self) -> bool:
+        return bool(self.projects) and not self.results
+
+    @property
     def date(self) -> str:
         return self.results[-1].date[:10] if self.results else ""
 
 
 def build_report(results: Iterable[Result], judge: Judge) -> Report:
     matrix, by_id = judge.matrix, judge.by_id
-    ordered = oldest_first(_with_features(judge.apply(result)) for result in results if not result.has_changed_rules)
+    results = list(results)
+    ours = (result for result in results if not result.has_changed_rules and not result.subject)
+    ordered = oldest_first(_with_features(judge.apply(result)) for result in ours)
     runs = _runs([result for result in ordered if result.is_compatibility_run], judge)
     declared, locks = _from_locks(matrix)
     for result in ordered:
@@ -131,7 +146,7 @@ def build_report(results: Iterable[Result], judge: Judge) -> Report:
         grids.append(Grid(library, matrix.title_of(library) or "torch alone", tuple(torches), tuple(rows)))
     placed = {tuple(each.stack.items()) for grid in grids for each in grid.squares}
     others = sorted({*extra, *runs} - placed, key=lambda key: (version_order(key[0][1]), key))
-    return Report(matrix, tuple(ordered), tuple(grids), tuple(map(square, others)))
+    return Report(matrix, tuple(ordered), tuple(grids), tuple(map(square, others)), project_grids(results))
 
 
 def key_of(stack: Mapping[str, str], matrix: Matrix) -> Key:

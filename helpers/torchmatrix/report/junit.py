@@ -6,7 +6,7 @@ import re
 from xml.etree import ElementTree
 
 from torchmatrix.report.grids import Report
-from torchmatrix.report.squares import Run
+from torchmatrix.results.merging import Measured
 from torchmatrix.results.record import Outcome, Scenario, Status
 
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -15,7 +15,7 @@ _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipp
 
 def junit(report: Report) -> str:
     root = ElementTree.Element("testsuites", name="torchmatrix")
-    root.extend([_suite(str(square), run) for square in report.squares for run in square.runs])
+    root.extend([_suite(cell, measured) for cell, measured in report.measurements])
     for element in (root, *root):
         element.attrib.update({name: str(sum(1 for _ in element.iter(tag))) for name, tag in _COUNTS.items()})
     ElementTree.indent(root, " ")
@@ -23,19 +23,20 @@ def junit(report: Report) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
 
 
-def _suite(cell: str, run: Run) -> ElementTree.Element:
-    latest = run.measured.latest
+def _suite(cell: str, measured: Measured) -> ElementTree.Element:
+    latest = measured.latest
     python = f"python {latest.versions['python']}" if "python" in latest.versions else ""
-    parts = [cell, python, run.result.target, latest.variant, "partial" if run.measured.partial else ""]
+    parts = [cell, python, latest.target, latest.variant, "partial" if measured.partial else ""]
     name = ", ".join(filter(None, parts))
-    suite = ElementTree.Element("testsuite", name=name, time=str(run.result.seconds))
-    if latest.status is not Status.RAN or run.measured.flaky_status:
+    suite = ElementTree.Element("testsuite", name=name, time=str(latest.seconds))
+    if latest.status is not Status.RAN or measured.flaky_status:
         case = ElementTree.SubElement(suite, "testcase", classname=name, name="the whole cell")
         tag = "error" if latest.status is Status.ERROR else "skipped" if latest.known_issue else "failure"
-        kind = "flaky" if run.measured.flaky_status else str(latest.status)
+        kind = "flaky" if measured.flaky_status else str(latest.status)
         message = f"{kind}, known issue {latest.known_issue}" if latest.known_issue else kind
         ElementTree.SubElement(case, tag, type=kind, message=message).text = latest.reason
-    suite.extend([_case(name, scenario, scenario.id in run.measured.flaky) for scenario in run.scenarios])
+    scenarios = () if latest.status.unusable else measured.scenarios
+    suite.extend([_case(name, scenario, scenario.id in measured.flaky) for scenario in scenarios])
     return suite
 
 

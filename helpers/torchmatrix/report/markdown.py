@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from torchmatrix.errors import BadInput
 from torchmatrix.report.findings import findings
 from torchmatrix.report.grids import Grid, Report
+from torchmatrix.report.projects import ProjectGrid
 from torchmatrix.report.squares import Flag, Grade, Square
 from torchmatrix.results.record import Status
 
@@ -24,9 +25,11 @@ def markdown(report: Report) -> str:
     if failures:
         lines += ["## Red outcomes", "", *_table(["cell", "target", "scenario", "outcome"], failures[:_MOST_FAILURES])]
         lines += [f"And {len(failures) - _MOST_FAILURES} more.", ""] if len(failures) > _MOST_FAILURES else []
-    for grid in report.grids:
+    for project in report.projects:
+        lines += _project(project)
+    for grid in () if report.only_projects else report.grids:
         lines += _grid(grid)
-    if report.others:
+    if report.others and not report.only_projects:
         rows = [[str(square), _marks(square)] for square in report.others]
         lines += ["## Other cells", "", *_table(["cell", "verdict"], rows)]
     if report.issues:
@@ -63,6 +66,14 @@ def _grid(grid: Grid) -> list[str]:
     return [f"## {escape(grid.title)}", "", *_table(["torch", *head], reversed(rows))]
 
 
+def _project(project: ProjectGrid) -> list[str]:
+    rows = (
+        [each.result.label, each.measured.hardware.label, f"{each.grade.symbol} {each.grade.label}", each.count]
+        for each in project.squares
+    )
+    return [f"## {escape(project.name)}", "", *_table(["cell", "hardware", "its own tests", "passed"], rows)]
+
+
 def _marks(square: Square) -> str:
     words = (
         f"{mark.grade.symbol}{''.join(flag.symbol for flag in mark.flags)} {mark.count} {mark.ran_on}"
@@ -72,15 +83,16 @@ def _marks(square: Square) -> str:
 
 
 def _failures(report: Report) -> Iterator[list[str]]:
-    for square in report.squares:
-        for run in square.runs:
-            latest = run.measured.latest
-            where = [str(square), f"{latest.target} {latest.variant}"]
-            if latest.status is not Status.RAN and not latest.known_issue:
-                yield [*where, "the whole cell", f"{latest.status}: {latest.reason[:200]}"]
-            for scenario in (scenario for scenario in run.scenarios if scenario.outcome.red):
-                flaky = " (flaky)" if scenario.id in run.measured.flaky else ""
-                yield [*where, scenario.id[:200], f"{scenario.outcome}{flaky}: {scenario.reason[:200]}"]
+    for cell, measured in report.measurements:
+        latest = measured.latest
+        where = [cell, f"{latest.target} {latest.variant}"]
+        if latest.status is not Status.RAN and not latest.known_issue:
+            yield [*where, "the whole cell", f"{latest.status}: {latest.reason[:200]}"]
+        for scenario in (
+            scenario for scenario in measured.scenarios if scenario.outcome.red and not latest.status.unusable
+        ):
+            flaky = " (flaky)" if scenario.id in measured.flaky else ""
+            yield [*where, scenario.id[:200], f"{scenario.outcome}{flaky}: {scenario.reason[:200]}"]
 
 
 def _table(head: list[str], rows: Iterable[list[str]]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -34,6 +35,11 @@ def badges(report: Report) -> Iterator[tuple[str, str]]:
             for row in grid.rows if grid.library else ():
                 spans = torch_spans(row, hardware, lambda mark: mark.grade.usable)
                 yield _badge(f"{row.library}-{row.version}", row.label, hardware, row.squares, spans)
+    for project, hardware in itertools.product(report.projects, Hardware):
+        if grades := {square.grade for square in project.on(hardware)}:
+            colours = {frozenset([Grade.WORKS]): _GREEN, frozenset([Grade.UNTESTED]): _GREY}
+            colour = _RED if Grade.BROKEN in grades else colours.get(frozenset(grades), _AMBER)
+            yield _picture(f"project-{project.name}", project.name, hardware, project.summary(hardware), colour)
 
 
 def _badge(name: str, title: str, hardware: Hardware, squares: Sequence[Square], spans: str = "") -> tuple[str, str]:
@@ -59,5 +65,9 @@ def _badge(name: str, title: str, hardware: Hardware, squares: Sequence[Square],
     }
     if said := ", ".join(note for note, holds in notes.items() if holds):
         message += f" ({said})"
+    return _picture(name, title, hardware, message, colour)
+
+
+def _picture(name: str, title: str, hardware: Hardware, message: str, colour: str) -> tuple[str, str]:
     picture = render("badge.svg", label=f"{title} on {hardware.label}", message=message, colour=colour)
     return f"{re.sub(r'[^A-Za-z0-9._-]', '-', name)[:150]}-{hardware.value}.svg", picture

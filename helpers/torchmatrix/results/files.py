@@ -36,7 +36,8 @@ def file_name(versions: Mapping[str, str], target: str, variant: str = "") -> st
 
 
 def name_of(result: Result) -> str:
-    return file_name(result.versions, result.target, result.variant)
+    name = file_name(result.versions, result.target, result.variant)
+    return f"{re.sub(r'[^A-Za-z0-9-]', '-', result.subject)[:60]}@{name}" if result.subject else name
 
 
 def write_result(result: Result, folder: Path, name: str = "") -> Path:

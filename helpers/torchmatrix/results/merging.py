@@ -127,7 +127,7 @@ def _replaces(later: Result, earlier: Result) -> bool:
 
 def _setting(result: Result) -> tuple[object, ...]:
     """Results are merged only where this is the same."""
-    return tuple(sorted(result.stack.items())), result.python, result.ran_on.value, result.variant
+    return tuple(sorted(result.stack.items())), result.python, result.ran_on.value, result.variant, result.subject
 
 
 def _generation(result: Result) -> tuple[str, str]:

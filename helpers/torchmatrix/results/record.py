@@ -175,6 +175,7 @@ class Result:
     modules: Mapping[str, str] = field(default_factory=dict)  # each that ran to its end -> digest of the code behind it
     probes: Mapping[str, bool] = field(default_factory=dict)  # behaviours of Python that its version does not tell
     interrupted: bool = False  # it was stopped before its last scenario
+    subject: str = ""  # the project whose own tests these are; empty for torchmatrix's scenarios
 
     @property
     def ran(self) -> bool:
@@ -211,8 +212,8 @@ class Result:
 
     @property
     def is_compatibility_run(self) -> bool:
-        """False for runs with a planted fault or changed limits, and portability runs: they affect no verdict."""
-        return not self.has_changed_rules and not (self.selection and self.portability)
+        """False where it affects no verdict: a planted fault, changed limits, portability, or a project's tests."""
+        return not (self.has_changed_rules or self.subject or (self.selection and self.portability))
 
     @property
     def ran_on(self) -> Hardware:

@@ -5,16 +5,18 @@ from __future__ import annotations
 import contextlib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchmatrix.blame import is_machine_fault
 from torchmatrix.clock import RunningClock
-from torchmatrix.session.process import end_of, has_ended, started
+from torchmatrix.session.process import end_of, has_ended, kill_at_once, started
+from torchmatrix.session.variables import UsersCode
 from torchmatrix.wording import first_line
 
 _EXCEPTION = re.compile(r"(\[rank\d+\]: )?[\w.]*(Error|Exception)(: \S|$)")
+_OF_A_LAUNCHER = re.compile("ChildFailedError|CalledProcessError|Connection (closed|reset) by peer")  # an echo
 
 
 @dataclass(frozen=True)
@@ -24,11 +26,15 @@ class CommandJob:
     cwd: Path | None = None
     timeout: float = math.inf
     variables: Mapping[str, str] = field(default_factory=dict)
+    users_code: UsersCode | None = None
+    hook: str = ""  # a module of inject/ that starts in each of its Python processes
+    # Asked several times a second, with the id of the process that keeps the command, and the seconds so far.
+    should_stop: Callable[[int, float], bool] = lambda process, seconds: False
 
 
 @dataclass(frozen=True)
 class Finished:
-    status: int | None  # negative for a signal; None if it was stopped at its timeout
+    status: int | None  # negative for a signal; None if it was stopped
     seconds: float
     complaint: str = ""  # how it ended, with its last error; empty after a success
 
@@ -44,7 +50,9 @@ def run_command(job: CommandJob, environ: Mapping[str, str]) -> Finished:
         output = stack.enter_context(job.log.open("wb")) if job.log else None
         process = stack.enter_context(started(job.command, {**environ, **job.variables}, job.cwd, output))
         while not has_ended(process) and clock.now() < job.timeout:
-            pass
+            if job.should_stop(process.pid, clock.now()):
+                kill_at_once(process)
+                return Finished(None, clock.now())
         status, seconds = process.returncode, clock.now()
     if status is None:
         return Finished(None, seconds, f"hung: stopped after {job.timeout:g} s")
@@ -54,4 +62,6 @@ def run_command(job: CommandJob, environ: Mapping[str, str]) -> Finished:
 def _complaint(status: int, output: str) -> str:
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     ending = f"exit {status}" if status > 0 else f"killed by signal {-status}"
-    return ": ".join([ending, *map(first_line, (list(filter(_EXCEPTION.match, lines)) or lines)[-1:])])
+    errors = list(filter(_EXCEPTION.match, lines))
+    causes = [line for line in errors if not _OF_A_LAUNCHER.search(line)]
+    return ": ".join([ending, *map(first_line, (causes or errors or lines)[-1:])])

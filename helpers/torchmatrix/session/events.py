@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from torchmatrix.blame import import_blames_machine
 from torchmatrix.errors import BadInput
 from torchmatrix.results.record import Outcome, Scenario, Status
 
@@ -64,7 +65,7 @@ class Reported:
         self.scenarios.append(dataclasses.replace(scenario, observed=scenario.outcome))
         return self.scenarios[-1]
 
-    def conclude(self, status: int | None, log: str) -> None:
+    def conclude(self, status: int | None, log: str, of_a_project: bool = False) -> None:
         """Accounts for how pytest ended, and for each scenario that it collected and never finished."""
         if self.status is not Status.RAN:
             return
@@ -74,6 +75,8 @@ class Reported:
         elif status == _USAGE_ERROR and "conftest" not in log:
             said = (line.strip() for line in log.splitlines() if re.search("error: |ERROR: (?!usage)", line))
             raise BadInput(f"pytest refused its arguments. {'; '.join(said)}")
+        elif status == _USAGE_ERROR and of_a_project and not import_blames_machine(log):
+            self.status, self.reason = Status.BROKEN_IMPORT, _with_its_error_first(log[-2000:])
         elif self.unfinished and not self.stopped:
             self.scenarios += [self._lost(id_, ending) for id_ in self.unfinished]
         elif self._ended_badly(status):
@@ -91,3 +94,7 @@ class Reported:
     def _lost(self, id_: str, ending: str) -> Scenario:
         when = "while this scenario ran" if id_ in self.started else "before this scenario could run"
         return Scenario(id_, Outcome.ERROR, observed=Outcome.ERROR, reason=f"pytest {ending} {when}")
+
+
+def _with_its_error_first(log: str) -> str:
+    return "\n".join([*re.findall(r"^E +(.*)", log, re.MULTILINE)[:1], log])

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
+import psutil
+
 from torchmatrix.clock import TICK
 from torchmatrix.keeper import kept
 
@@ -32,6 +34,13 @@ def has_ended(process: subprocess.Popen[bytes], wait: float = TICK) -> bool:
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(wait)
     return process.returncode is not None
+
+
+def kill_at_once(process: subprocess.Popen[bytes]) -> None:
+    """Gives the command no time to clean up. Its keeper then ends all that it started."""
+    with contextlib.suppress(psutil.Error):
+        for child in psutil.Process(process.pid).children():
+            child.kill()
 
 
 def end_of(log: Path, size: int = 20_000) -> str:

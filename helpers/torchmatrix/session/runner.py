@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import importlib.util
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from torchmatrix.environments.compiler import simulated_gpu_libraries
 from torchmatrix.environments.indexes import torch_build_arguments
 from torchmatrix.environments.resolver import Resolver
 from torchmatrix.inject.gpus import served, with_simulated_gpus
+from torchmatrix.inject.hooks import with_hook
 from torchmatrix.installed import LIBRARIES, require_served_torch
 from torchmatrix.listener import Listener
 from torchmatrix.matrix.cell import Cell
@@ -27,7 +29,7 @@ from torchmatrix.session.events import Reported
 from torchmatrix.session.scenarios import ScenarioJob, run_pytest
 from torchmatrix.session.setup import Setup
 from torchmatrix.session.suite import worker_count
-from torchmatrix.session.variables import cell_variables, short_temporary_folder
+from torchmatrix.session.variables import cell_variables, for_users_code, keeping_hooks, short_temporary_folder
 
 
 class Session:
@@ -67,18 +69,26 @@ class Session:
         setup = self.setup
         arguments = [f"--tm-device={setup.target.device}", f"--tm-max-ranks={setup.target.size}"]
         arguments += [f"--tm-required-gpus={setup.gpus_needed}", *(["--tm-share-gpus"] if setup.share_gpus else [])]
-        arguments += ["-p", "torchmatrix.kit.plugin"]
+        arguments += ["--tm-project"] if job.users_code else ["-p", "torchmatrix.kit.plugin"]
         if not job.one_process and (not setup.here or importlib.util.find_spec("xdist")):
             workers = worker_count(setup, self.gpus, job.arguments)
             arguments += ["-p", "xdist.plugin", f"--numprocesses={workers if workers > 1 else 0}"]
         orders = {"pytest": arguments, "packages": OTHER_PACKAGES, "gpus": setup.gpus_needed}
         # The user's own scenarios keep the caller's variables.
-        with self._surroundings(python, only_listed=paths.scenarios() == paths.SHIPPED_SCENARIOS) as (environ, work):
+        shipped = paths.scenarios() == paths.SHIPPED_SCENARIOS and not job.users_code
+        with self._surroundings(python, only_listed=shipped) as (environ, work):
             environ["TORCHMATRIX_SCENARIOS"] = str(paths.scenarios())
+            if job.users_code:
+                environ = for_users_code(environ, python, job.users_code)
             return run_pytest(job, python, orders, environ, work, self.listener)
 
     def run_command(self, python: Path, job: CommandJob) -> Finished:
-        with self._surroundings(python, only_listed=False) as (environ, _):
+        with self._surroundings(python, only_listed=False) as (environ, work):
+            if job.users_code:
+                environ = for_users_code(environ, python, job.users_code)
+            if job.hook:
+                environ = keeping_hooks(with_hook({**environ, **job.variables}, job.hook), python, work / "bin")
+                job = dataclasses.replace(job, variables={})
             return run_command(job, environ)
 
     @contextlib.contextmanager

@@ -16,6 +16,7 @@ from torchmatrix.clock import RunningClock
 from torchmatrix.listener import Listener
 from torchmatrix.session.events import Reported
 from torchmatrix.session.process import end_of, has_ended, started
+from torchmatrix.session.variables import UsersCode
 
 # Every test has its own timeout. This one is for a pytest that hangs by itself, or waits for GPUs that never come free.
 _SILENCE_SECONDS = 2 * 60 * 60
@@ -32,6 +33,7 @@ class ScenarioJob:
     variables: Mapping[str, str] = field(default_factory=dict)
     shows_output: bool = False
     one_process: bool = False  # no workers, however many would fit
+    users_code: UsersCode | None = None  # `root` is then a project, whose own tests run in it
     # Asked after each scenario that did not pass. pytest's own -x would stop at a known issue, which it cannot see.
     should_stop: Callable[[Reported], bool] | None = None
 
@@ -48,23 +50,21 @@ def run_pytest(
     reported, events, empty = Reported(), work / "events", work / "empty"
     events.touch()
     empty.mkdir()
-    settings = job.root / "pytest.ini"
-    arguments = [
-        "-p",
-        "torchmatrix.plugin",
-        "-p",
-        "no:cacheprovider",
-        f"--rootdir={job.root}",
-        f"--confcutdir={job.root}",
-    ]
-    arguments += ["-c", str(settings) if settings.exists() else os.devnull, "--continue-on-collection-errors"]
+    arguments = ["-p", "torchmatrix.plugin", "--continue-on-collection-errors"]
+    if job.users_code:  # pytest finds the project's own settings
+        arguments += ["-o", f"cache_dir={work / 'cache'}"]
+    else:
+        settings = job.root / "pytest.ini"
+        arguments += ["-p", "no:cacheprovider", f"--rootdir={job.root}", f"--confcutdir={job.root}"]
+        arguments += ["-c", str(settings) if settings.exists() else os.devnull]
     arguments += [f"--basetemp={work / 'tmp'}", f"--tm-record={events}"]
     arguments += [f"--tm-answers={work / 'answers'}"] if job.should_stop else []
     arguments += [*orders["pytest"], *job.arguments, *(str(job.root / path) for path in job.paths)]
     sent = {**orders, "events": str(events), "imports": job.imports, "pytest": arguments}
     (work / "orders.json").write_text(json.dumps(sent))
     command = [str(python), "-m", "torchmatrix.plugin.cell", str(work / "orders.json")]
-    with job.log.open("wb") as output, started(command, {**environ, **job.variables}, empty, output) as process:
+    folder = job.root if job.users_code else empty
+    with job.log.open("wb") as output, started(command, {**environ, **job.variables}, folder, output) as process:
         for event in _follow(events, process, reported, _echo(job, listener)):
             if event["event"] == "asking" and job.should_stop:
                 reported.stopped = job.should_stop(reported)
@@ -74,7 +74,7 @@ def run_pytest(
                 f"scenario {len(reported.finished)}/{len(reported.collected)}" if reported.collected else "importing"
             )
         status = process.returncode
-    reported.conclude(status, end_of(job.log))
+    reported.conclude(status, end_of(job.log), of_a_project=bool(job.users_code))
     return reported
 
 

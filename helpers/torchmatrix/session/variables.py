@@ -5,13 +5,15 @@ from __future__ import annotations
 import fnmatch
 import os
 import re
+import shlex
 import tempfile
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from torchmatrix import paths
 from torchmatrix.inject.gpus import COUNT
-from torchmatrix.inject.hooks import HOOKS
+from torchmatrix.inject.hooks import HOOKS, STARTUP
 
 # The shipped scenarios get only these, so that no setting of the caller's is blamed on a version.
 PASSED_ON = (
@@ -28,9 +30,25 @@ _FOREIGN = (
 )
 # No job gets these: they would remove assertions, fail on any warning, or pass simulated GPUs off as real ones.
 _NEVER = ("PYTHONOPTIMIZE", "PYTHONWARNINGS", "PYTHONDEVMODE", "PYTHONINSPECT", COUNT, HOOKS)
+# The user's own code keeps these too.
+_OF_USERS_CODE = (
+    "PYTHONHASHSEED",
+    "PYTHONUNBUFFERED",
+    "PYTHONUTF8",
+    "PYTHONIOENCODING",
+    "PL_GLOBAL_SEED",
+    "OMP_NUM_THREADS",
+)
 _LONGEST_TEMPORARY_FOLDER = 30  # a socket's path holds about 100 bytes, and Python and MPI put theirs deep inside
 _OF_THE_TOOLKIT = re.compile(r"lib(cudart|nvJitLink|cublas|cudnn|cusparse|cusolver|cufft|curand|nvrtc|nccl|torch|c10)")
 _OF_THE_DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+|dxcore)\.so\.?\d")
+
+
+@dataclass(frozen=True)
+class UsersCode:
+    """Marks a job as the user's own command or test suite, which should find things as it usually does."""
+
+    layers: tuple[Path, ...] = ()  # folders of packages, in front of the environment's own
 
 
 def short_temporary_folder() -> str:
@@ -65,6 +83,32 @@ def cell_variables(
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
         "OMP_NUM_THREADS": "1",  # the thread count changes the order of sums, and so the last bits of results
     }
+
+
+def for_users_code(environ: Mapping[str, str], python: Path, code: UsersCode) -> dict[str, str]:
+    """pytest finds its plugins, ours among them, and nothing is compiled into the user's folders."""
+    callers = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    path = [*environ["PYTHONPATH"].split(os.pathsep), *callers, *map(str, code.layers)]
+    return {
+        **{name: value for name, value in environ.items() if name != "PYTEST_DISABLE_PLUGIN_AUTOLOAD"},
+        **_matching(_OF_USERS_CODE),
+        "PYTHONPATH": os.pathsep.join(dict.fromkeys(path)),
+        "PATH": os.pathsep.join([*(str(layer / "bin") for layer in code.layers), environ["PATH"]]),
+        "VIRTUAL_ENV": str(python.parent.parent),
+        "PYTEST_PLUGINS": "torchmatrix.plugin",
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
+
+
+def keeping_hooks(environ: Mapping[str, str], python: Path, shims: Path) -> dict[str, str]:
+    """A shell script may set PYTHONPATH afresh, so each of the environment's programs puts the hooks back."""
+    shims.mkdir()
+    for program in python.parent.iterdir():
+        if program.is_file() and os.access(program, os.X_OK):
+            path = f'PYTHONPATH={shlex.quote(STARTUP)}"${{PYTHONPATH:+:$PYTHONPATH}}"'
+            (shims / program.name).write_text(f'#!/bin/sh\n{path} exec {shlex.quote(str(program))} "$@"\n')
+            (shims / program.name).chmod(0o755)
+    return {**environ, "PATH": os.pathsep.join([str(shims), environ["PATH"]])}
 
 
 def _matching(patterns: Iterable[str]) -> Mapping[str, str]:

@@ -13,7 +13,7 @@ from torchmatrix.environments.releases import releases_of
 from torchmatrix.errors import BadInput, did_you_mean
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.known_issues import OTHER_PACKAGES
-from torchmatrix.matrix.selectors import parse_selector
+from torchmatrix.matrix.selectors import newest_version
 
 _EXAMPLE = "as in: lightning=2.3.3..2.6.6 torch=2.13"
 
@@ -40,7 +40,7 @@ def parse_span(matrix: Matrix, words: Sequence[str]) -> Span:
         raise BadInput(f"{ranges[0]!r} has no valid range. Write it {_EXAMPLE}.") from None
     if first and last and first > last and not _within(first, last):
         raise BadInput(f"Give the older release first: {package}={last}..{first}.")
-    held = [_held(matrix, word) for word in words if word not in ranges]
+    held = [newest_version(matrix, word) for word in words if word not in ranges]
     names = [package, *(name for name, _ in held)]
     libraries = [matrix.distributions[name].name if name in matrix.distributions else name for name in names]
     if twice := [name for name in libraries if libraries.count(name) > 1]:
@@ -77,15 +77,3 @@ def _within(version: Version, last: Version) -> bool:
     """A last end of 2.6 takes in every 2.6.x."""
     short = len(last.release) < 3 and last.public == last.base_version
     return version <= last or (short and version.release[: len(last.release)] == last.release)
-
-
-def _held(matrix: Matrix, word: str) -> tuple[str, str]:
-    """An exact version as it is given, and otherwise the newest in the matrix that fits."""
-    selector = parse_selector(matrix, word)
-    if selector.exact:
-        return selector.name, selector.exact
-    name = matrix.distributions[selector.name].name if selector.name in matrix.distributions else selector.name
-    fitting = [cell.versions[name] for cell in matrix.cells if selector.admits(cell.versions.get(name))]
-    if not fitting:
-        raise BadInput(f"No version in the matrix matches {word}. Give an exact one, with all three numbers.")
-    return selector.name, max(fitting, key=Version)

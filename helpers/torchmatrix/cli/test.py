@@ -1,0 +1,105 @@
+"""torchmatrix test."""
+
+from __future__ import annotations
+
+import functools
+import shlex
+from pathlib import Path
+
+import click
+
+from torchmatrix.cli import options
+from torchmatrix.cli.terminal import Terminal
+from torchmatrix.errors import BadInput, Exit
+from torchmatrix.experiments import project_tests
+from torchmatrix.experiments.additions import AdditionsReader
+from torchmatrix.experiments.keeping import keep, require_writable
+from torchmatrix.experiments.run import servable
+from torchmatrix.judge.verdicts import exit_status
+from torchmatrix.matrix.cell import Cell
+from torchmatrix.matrix.definition import Matrix, load_matrix
+from torchmatrix.matrix.selectors import newest_version, selectors_for
+from torchmatrix.readers.project_folder import read_project_folder
+from torchmatrix.results.record import Result
+from torchmatrix.session.runner import Session
+from torchmatrix.session.setup import Setup
+from torchmatrix.target import Target
+
+
+@click.command("test", cls=options.WithCommand)
+@click.argument("selectors", nargs=-1, metavar="[SELECTORS] [-- PYTEST ARGUMENTS]")
+@options.additions_options
+@click.option("--target", help="Where tests with ranks run.  [default: cpu-8, or gpu-2 with --simulate-gpus]")
+@options.simulate_option
+@options.results_option("Where result files go.")
+def command(
+    selectors: tuple[str, ...],
+    words: tuple[str, ...],
+    project: Path | None,
+    also: tuple[str, ...],
+    target: str | None,
+    simulate_gpus: bool,
+    results: Path,
+) -> None:
+    """Install your project in each cell, and run its own pytest suite there.
+
+    With no selectors, in the oldest and the newest cell that its declared ranges admit.
+
+    \b
+    torchmatrix test
+    torchmatrix test torch=2.1,2.5 -- -k ddp
+
+    Exit status: 0, all passed; 1, a red outcome; 2, bad input; 3, nothing ran.
+    """
+    folder, matrix, terminal = read_project_folder(project or Path()), load_matrix(), Terminal()
+    if not folder.is_package and not any(
+        next(folder.path.glob(each), None) for each in ("test*", "*/test*", "*_test.py")
+    ):
+        raise BadInput(
+            f"{folder.path} has no pyproject.toml, setup.py or tests. Run this in your project, or give --project."
+        )
+    usual = folder.settings.target or "cpu-8"
+    chosen = Target.parse(target or ("gpu-2" if simulate_gpus and usual.startswith("cpu") else usual))
+    lines = [selectors] if selectors else [line.split() for line in folder.settings.cells]
+    cells = list(dict.fromkeys(cell for line in lines for cell in project_tests.selected_cells(matrix, line)))
+    session = Session(matrix, Setup(chosen, simulate_gpus=simulate_gpus), terminal)
+    require_writable(results)
+    with terminal.working_on(f"Reading {folder.declared.name}"):
+        newest = matrix.cell({"torch": newest_version(matrix, "torch")[1]})
+        additions = AdditionsReader(session, lambda: cells[0] if cells else newest).read(folder, also, for_tests=True)
+        tests = project_tests.ProjectTests(session, folder, additions, words)
+        cells = servable(session, cells or project_tests.cells_at_the_ends(session, additions, tests.project))
+    ended: dict[Cell, Result] = {}
+    for number, cell in enumerate(cells, 1):
+        with terminal.working_on(title := f"[{number}/{len(cells)}] {tests.project.name} with {cell}"):
+            ended[cell] = tests.run_in(cell)
+        keep(ended[cell], results)
+        terminal.cell_ended(title, ended[cell])
+    settings = [*(f"--project={each}" for each in filter(None, [project])), *(f"--with={each}" for each in also)]
+    settings += [*([f"--target={target}"] if target else []), *(["--simulate-gpus"] if simulate_gpus else [])]
+    for cell, result in ended.items():
+        terminal.failures(result, functools.partial(_again, matrix, result, settings), str(tests.log_of(cell)))
+    terminal.table(list(ended.values()))
+    terminal.not_run(list(ended.values()))
+    for line in project_tests.untrue_ranges(list(ended.values())):
+        terminal.line(line, "bold")
+    terminal.line(
+        f"Result files are in {results}. `torchmatrix report {shlex.quote(str(results))} --out site` shows them."
+    )
+    if (status := exit_status(list(ended.values()))) is Exit.NOTHING_RAN:
+        terminal.line(
+            "No test ran, so nothing is shown to work. Check pytest's arguments and the skips.", "bold yellow"
+        )
+    raise SystemExit(status)
+
+
+def _again(matrix: Matrix, result: Result, settings: list[str], test: str) -> str:
+    return shlex.join(
+        [
+            "torchmatrix",
+            "test",
+            *selectors_for(matrix, dict(result.versions)),
+            *settings,
+            *(["--", test] if test else []),
+        ]
+    )

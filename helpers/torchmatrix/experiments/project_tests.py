@@ -1,0 +1,218 @@
+"""`test`: the user's own pytest suite, in cells that their declared ranges admit."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import itertools
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from torchmatrix import hardware, paths
+from torchmatrix.environments.resolver import NoFileForThisMachine
+from torchmatrix.errors import BadInput, MachineFault, Uninstallable
+from torchmatrix.experiments.additions import Additions, name_of
+from torchmatrix.experiments.installations import Installation, installed, lock_with, with_python
+from torchmatrix.experiments.proof import doubt_about, with_doubt
+from torchmatrix.matrix.cell import Cell
+from torchmatrix.matrix.definition import Matrix
+from torchmatrix.matrix.locks import digest_of
+from torchmatrix.matrix.ranges import admits
+from torchmatrix.matrix.selectors import parse_selector, select_cells
+from torchmatrix.readers.project_folder import Declared, ProjectFolder
+from torchmatrix.results.record import Outcome, Result, Status
+from torchmatrix.results.scrub import scrub
+from torchmatrix.session.events import Reported
+from torchmatrix.session.runner import Session
+from torchmatrix.session.scenarios import ScenarioJob
+from torchmatrix.session.suite import imports_of
+
+_MOST_TRIED = 24  # cells at each end, in search of one with which the project's other dependencies resolve
+
+
+def declared_ranges(matrix: Matrix, project: Declared) -> dict[str, str]:
+    """For torch and each library that the project itself depends on."""
+    ranges: dict[str, str] = {}
+    for text in (text for text in project.requirements if name_of(text) in ("torch", *matrix.distributions)):
+        requirement, name = Requirement(text), name_of(text)
+        if not requirement.marker or requirement.marker.evaluate(
+            {"python_version": "3.10", "python_full_version": "3.10.99"}
+        ):
+            ranges[name] = ",".join(filter(None, [ranges.get(name), str(requirement.specifier)]))
+    return ranges
+
+
+def selected_cells(matrix: Matrix, selectors: Sequence[str]) -> list[Cell]:
+    """With just the libraries that the selectors name. The project brings any others that it needs."""
+    named = {parse_selector(matrix, text).name for text in selectors} - {"python", "torch"}
+    cells = select_cells(matrix, selectors)
+    return [cell for cell in cells if {*cell.stack} - {"torch"} == named] or cells
+
+
+def cells_at_the_ends(session: Session, additions: Additions, project: Declared) -> list[Cell]:
+    """The oldest and the newest that the project admits, and that pip would install with it."""
+    ends = (
+        next(filter(lambda cell: _resolves(session, cell, additions), order), None)
+        for order in _admitted(session.matrix, project)
+    )
+    if not (found := list(dict.fromkeys(filter(None, ends)))):
+        raise BadInput(
+            f"No cell resolves with the dependencies of {project.name}. Name one, as in torch=2.5.1, to see why."
+        )
+    return found
+
+
+def _admitted(matrix: Matrix, project: Declared) -> Iterator[Iterator[Cell]]:
+    choices = {}
+    for name, wanted in {"torch": "", **declared_ranges(matrix, project)}.items():
+        known = matrix.torch if name == "torch" else matrix.distributions[name].versions
+        edges = [
+            clause.version
+            for clause in Requirement(name + wanted).specifier
+            if clause.operator == "==" and "*" not in clause.version
+        ]
+        choices[name] = sorted((each for each in known if admits(wanted, each)), key=Version) or edges[:1]
+        if not choices[name]:
+            raise BadInput(f"The matrix has no {name} within {wanted}. Name an exact release, as in {name}=1.2.3.")
+    for direction in (1, -1):
+        stacks = itertools.product(*(versions[::direction] for versions in choices.values()))
+        yield itertools.islice((matrix.cell(dict(zip(choices, stack))) for stack in stacks), _MOST_TRIED * len(choices))
+
+
+def _resolves(session: Session, cell: Cell, additions: Additions) -> bool:
+    try:
+        lock = _installation(session, cell, additions).lock if session.can_run(cell) else None
+    except NoFileForThisMachine:
+        return False
+    return (
+        lock is not None and not lock.uninstallable and all(admits(each, cell.torch) for each in lock.declared.values())
+    )
+
+
+def _installation(session: Session, cell: Cell, additions: Additions) -> Installation:
+    return lock_with(session, with_python(cell, additions.project.python if additions.project else ""), additions)
+
+
+class ProjectTests:
+    def __init__(
+        self, session: Session, folder: ProjectFolder, additions: Additions, pytest_args: Sequence[str]
+    ) -> None:
+        self._session, self._folder, self._additions, self._pytest_args = session, folder, additions, tuple(pytest_args)
+        self.project = additions.project or folder.declared
+
+    def log_of(self, cell: Cell) -> Path:
+        return self._session.cache.folder("logs") / f"test_{digest_of(str(self._folder.path))[:6]}_{cell.name}.log"
+
+    def run_in(self, cell: Cell) -> Result:
+        """Only bad input raises: any other failure is a status."""
+        started, installation = time.monotonic(), Installation(cell, None)
+        try:
+            installation = _installation(self._session, cell, self._additions)
+            with installed(self._session, installation) as (python, code):
+                job = ScenarioJob(
+                    root=self._folder.path,
+                    paths=(),
+                    log=self.log_of(cell),
+                    arguments=(*self._folder.settings.pytest_args, *self._pytest_args),
+                    imports=self._imports(installation),
+                    shows_output=bool({"-s", "-v", "-vv"} & {*self._pytest_args}),
+                    one_process=True,
+                    users_code=code,
+                )
+                result = self._result(installation, self._session.run_scenarios(python, job), started)
+                doubt = doubt_about(
+                    result,
+                    self._session,
+                    python,
+                    dataclasses.replace(job, imports=imports_of(self._session.matrix, cell)),
+                )
+                return with_doubt(result, self._scrubbed(doubt)) if doubt else result
+        except (Uninstallable, MachineFault, OSError) as error:
+            status = Status.UNINSTALLABLE if isinstance(error, Uninstallable) else Status.ERROR
+            return self._result(installation, Reported(status=status, reason=str(error)), started)
+
+    def _imports(self, installation: Installation) -> Mapping[str, Sequence[str]]:
+        """A library that the project brings is reported with its version, and left for the project to import."""
+        brought = dict.fromkeys(declared_ranges(self._session.matrix, self.project), ())
+        twins = {
+            twin for name in brought if name != "torch" for twin in self._session.matrix.distributions[name].imports
+        }
+        named = {name: () for name, _ in installation.cell.libraries if name not in twins}
+        return {"torch": (), **named, **brought} | {"torch": ("torch",)}
+
+    def _result(self, installation: Installation, reported: Reported, started: float) -> Result:
+        setup, lock = self._session.setup, installation.lock
+        result = Result(
+            versions=reported.versions or installation.cell.versions,
+            target=str(setup.target),
+            status=reported.status,
+            scenarios=tuple(sorted(reported.scenarios, key=lambda scenario: scenario.id)),
+            reason=reported.reason,
+            date=datetime.datetime.now(datetime.timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            seconds=round(time.monotonic() - started, 1),
+            suite=self._digest(),
+            lock=lock.digest if lock else "",
+            hardware=hardware.describe(self._session.gpus),
+            declared=declared_ranges(self._session.matrix, self.project),
+            packages=reported.packages,
+            extra_pins=lock.extra_pins if lock else (),
+            selection=self._pytest_args,
+            variant=setup.variant,
+            interrupted=bool(reported.unfinished) and reported.stopped,
+            subject=self.project.name,
+        )
+        return scrub(result, self._private_folders)
+
+    def _digest(self) -> str:
+        """Of the project's code, so that a run after a mend replaces the one before it, and is not its flaky repeat."""
+        root = self._folder.path
+        files = (
+            file
+            for pattern in ("*.py", "[!.]*/*.py", "[!.]*/*/*.py", "[!.]*/*/*/*.py", "*.toml")
+            for file in root.glob(pattern)
+        )
+        return digest_of(
+            repr(
+                sorted(
+                    (str(file.relative_to(root)), digest_of(repr(file.read_bytes())))
+                    for file in files
+                    if file.is_file()
+                )
+            )
+        )
+
+    def _scrubbed(self, text: str) -> str:
+        return scrub(text, self._private_folders)
+
+    @property
+    def _private_folders(self) -> Sequence[Path]:
+        return self._session.cache.root, self._folder.path, paths.PACKAGE
+
+
+def untrue_ranges(results: Sequence[Result]) -> Iterator[str]:
+    """A range is shown to be untrue only where the same tests pass in another cell."""
+    passing = [result for result in results if result.ran and not result.red]
+    for result in results:
+        wrong = [each.id for each in result.scenarios if each.outcome.went_wrong]
+        inside = all(
+            admits(wanted, result.stack[name]) for name, wanted in result.declared.items() if name in result.stack
+        )
+        ranges = ", ".join(f"{name}{wanted}" for name, wanted in result.declared.items()) or "no limit on torch"
+        elsewhere = [other for other in results if other is not result and any(_passed_in(other, id_) for id_ in wrong)]
+        elsewhere += passing if result.status.unusable else []
+        failure = f"{result.subject} declares {ranges}, and fails with {result.label}."
+        if inside and elsewhere:
+            yield f"Untrue range: {failure} It does better with {elsewhere[0].label}."
+        elif inside and (wrong or result.status.unusable):
+            yield f"{failure} No other cell did better, so the versions may not be the cause."
+        elif not inside and result in passing:
+            yield f"{result.subject} passes with {result.label}, though it declares {ranges}."
+
+
+def _passed_in(result: Result, id_: str) -> bool:
+    """An id may be that of a module that could not be collected."""
+    return any(each.outcome is Outcome.PASSED and id_ in (each.id, each.module) for each in result.scenarios)
