@@ -86,7 +86,7 @@ def tests(session: nox.Session) -> None:
     session.run("mypy")
     session.run("lint-imports")
     session.run("actionlint", external=True)
-    session.run("zizmor", "--offline", ".github")
+    session.run("zizmor", "--offline", ".github", "action.yml")
     session.run("torchmatrix", "lock", "--check")
     session.run("torchmatrix", "run", "cpu-2", "torch=2.1.2", "lightning=2.1.4")
     simulated = ("gpu-2", "torch=2.1.2", "lightning=2.1.4", "--simulate-gpus", "-k", "test_devices or test_ddp_parity")

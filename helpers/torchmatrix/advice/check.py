@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from torchmatrix.advice.admitted import admitted_parts, admitted_versions, newest_admitted
 from torchmatrix.advice.adviser import ABSENT, Adviser, Assessment, Basis, Part
+from torchmatrix.advice.applying import SourceJudge
 from torchmatrix.advice.evidence import Grounds, grounds_of
+from torchmatrix.advice.expecting import Expectation
+from torchmatrix.advice.forecast import FreshInstall, forecast_of
 from torchmatrix.advice.hazards import find_hazards
 from torchmatrix.advice.mending import Mend, mend
 from torchmatrix.judge.verdicts import Verdict
@@ -48,6 +52,11 @@ class Checked(Grounds):
     notes: tuple[str, ...]
     admits: Admitted | None
     mend: Mend | None
+    expected: Verdict
+    expectations: tuple[Expectation, ...]
+    install: FreshInstall | None
+    not_judged: tuple[str, ...]
+    platforms: tuple[str, ...]
 
 
 def subjects_of(matrix: Matrix, found: Mapping[str, str]) -> dict[str, str]:
@@ -68,30 +77,46 @@ def likely_versions(adviser: Adviser, stack: Stack) -> dict[str, str]:
     return {**wanted, **(newest_admitted(adviser, admitted_versions(adviser, wanted)) or {})}
 
 
-def check(adviser: Adviser, stack: Stack, neighbours: bool = False, fresh: Result | None = None) -> Checked:
+def check(
+    adviser: Adviser,
+    stack: Stack,
+    neighbours: bool = False,
+    fresh: Result | None = None,
+    source: SourceJudge | None = None,
+) -> Checked:
     """`fresh` is a result of this very stack, which takes the place of all others."""
     wanted = subjects_of(adviser.matrix, stack.found)
+    forecast = forecast_of(adviser, stack, source, fresh)
+    outlook = forecast.outlook
     admitted = admitted_versions(adviser, wanted)
     ranged = not fresh and not all(map(is_exact, wanted.values()))
-    versions = fresh.stack if fresh else newest_admitted(adviser, admitted)
+    versions = fresh.stack if fresh else (outlook and outlook.stack) or newest_admitted(adviser, admitted)
     assessment = adviser.assess(versions, fresh) if versions else None
     pairs = admitted_parts(adviser, admitted) if ranged else []
-    hazards = find_hazards(adviser, stack, assessment, just_run=bool(fresh))
-    doubts = [*(() if fresh else stack.doubts), *hazards.doubts]
+    hazards = find_hazards(adviser, stack, assessment, bool(fresh), outlook)
+    doubts = [*(() if fresh else stack.doubts), *hazards.doubts, *forecast.doubts]
     doubts += [f"No measured release of {name} is in its range." for name in admitted if not admitted[name] and ranged]
     if unproven := sum(part.indicated is not Verdict.WORKS for part in pairs):
         doubts.append(f"Not shown to work: {unproven} of the {count(len(pairs), 'pair')} that the ranges admit.")
 
     def verdict(trust_neighbours: bool) -> Verdict:
         measured = assessment.verdict(trust_neighbours) if assessment else Verdict.UNKNOWN
-        if hazards.problems or (measured is Verdict.BROKEN and (fresh or not stack.doubts)):
+        if hazards.problems or forecast.certain or (measured is Verdict.BROKEN and (fresh or not stack.doubts)):
             return Verdict.BROKEN
         distant = not trust_neighbours and any(part.basis is not Basis.EXACT for part in pairs)
-        return Verdict.UNKNOWN if doubts or distant else measured
+        return Verdict.UNKNOWN if doubts or distant or forecast.problems else measured
 
     decided = verdict(neighbours)
+    expected = decided if decided is not Verdict.UNKNOWN or fresh else forecast.expected or verdict(True)
+    grounds = grounds_of(adviser, assessment, [*hazards.problems, *forecast.problems], source)
+    if expected is Verdict.WORKS:  # then what decided in a neighbour is a fault that this stack does not have
+        change, grounds = None, dataclasses.replace(grounds, problems=())
+    elif outlook:
+        change = forecast.mend()
+    else:
+        change = mend(adviser, stack, wanted, assessment, decided is Verdict.BROKEN)
     return Checked(
-        **vars(grounds_of(adviser, assessment, hazards.problems)),
+        **vars(grounds),
         source=stack.source,
         found=stack.found,
         verdict=decided,
@@ -100,9 +125,14 @@ def check(adviser: Adviser, stack: Stack, neighbours: bool = False, fresh: Resul
         assessed=versions,
         doubts=(*doubts, *(assessment.doubts if assessment and decided is Verdict.UNKNOWN else ())),
         warnings=(*hazards.warnings, *(_evidence_warnings(adviser, assessment) if assessment else ())),
-        notes=(*stack.notes, *adviser.archive.notes),
+        notes=(*stack.notes, *adviser.archive.notes, *(source.notes if source else ())),
         admits=Admitted(admitted, tuple(map(_admitted_pair, pairs))) if ranged else None,
-        mend=None if decided is Verdict.WORKS else mend(adviser, stack, wanted, assessment, decided is Verdict.BROKEN),
+        mend=change,
+        expected=expected,
+        expectations=tuple(outlook.expectations) if outlook else (),
+        install=forecast.install,
+        not_judged=forecast.not_judged,
+        platforms=stack.platforms,
     )
 
 

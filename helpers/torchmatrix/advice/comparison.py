@@ -8,7 +8,7 @@ from typing import Any
 
 from torchmatrix.advice.archive import Archive
 from torchmatrix.advice.evidence import Measurement
-from torchmatrix.judge.verdicts import counted, harm_of
+from torchmatrix.judge.verdicts import Applies, counted, harm_of
 from torchmatrix.matrix.known_issues import Harm, KnownIssue
 from torchmatrix.results.drift import Agreement, Drift, drift_between, like_hardware
 from torchmatrix.results.measurements import loadings, number
@@ -25,6 +25,8 @@ class Group:
     known_issue: str
     scenarios: tuple[str, ...]
     harm: Harm
+    applies: Applies | None = None  # where the user's source was read
+    where: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

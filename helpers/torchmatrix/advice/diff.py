@@ -6,13 +6,14 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchmatrix.advice.adviser import Adviser, Question
+from torchmatrix.advice.applying import SourceJudge
 from torchmatrix.advice.archive import Archive
 from torchmatrix.advice.choices import newest_first
-from torchmatrix.advice.comparison import Comparison, compare
+from torchmatrix.advice.comparison import Comparison, Group, compare
 from torchmatrix.advice.evidence import Measurement
 from torchmatrix.advice.selection import parse_selection
 from torchmatrix.errors import BadInput, NotMeasured
@@ -37,17 +38,42 @@ class _Side:
     results: Sequence[Result]
 
 
-def diff(archive: Archive, old: str, new: str, gpu: bool) -> Diffed:
+def diff(archive: Archive, old: str, new: str, gpu: bool, source: SourceJudge | None = None) -> Diffed:
     """Each side is selectors, or a place that holds results."""
     before, after = _sides(archive, old, new, gpu)
     pairs = _pair_up(before.cells, after.cells)
     cells = tuple(compare(archive, one, other, [*before.results, *after.results]) for one, other in pairs)
+    cells = tuple(_for_the_source(archive, cell, source) for cell in cells) if source else cells
     compared = any(cell.compared or cell.mended for cell in cells)
     return Diffed(
         Verdict.BROKEN if any(cell.is_worse for cell in cells) else Verdict.WORKS if compared else Verdict.UNKNOWN,
         cells,
         _unpaired(archive, before.cells, [one for one, _ in pairs]),
         _unpaired(archive, after.cells, [other for _, other in pairs]),
+    )
+
+
+def _for_the_source(archive: Archive, cell: Comparison, source: SourceJudge) -> Comparison:
+    """Marks each known issue, and adds to what breaks each name that the source uses and only NEW lacks."""
+    names_of = Adviser(archive, Question()).names_of
+    old, new = (source.obstacles({**side.packages, **side.stack}, names_of) for side in (cell.old, cell.new))
+    before = {each.problem.title for each in old}
+    lost = [
+        Group(p.title, "", (), p.harm, p.applies, p.where) for p in (e.problem for e in new) if p.title not in before
+    ]
+
+    def marked(groups: Sequence[Group]) -> tuple[Group, ...]:
+        reaches = (source.reach_of(group.known_issue) for group in groups)
+        return tuple(
+            replace(group, applies=applies, where=tuple(where)) for group, (applies, where) in zip(groups, reaches)
+        )
+
+    return replace(
+        cell,
+        breaks=(*lost, *marked(cell.breaks)),
+        mended=marked(cell.mended),
+        added_but_wrong=marked(cell.added_but_wrong),
+        still_wrong=marked(cell.still_wrong),
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from torchmatrix.advice.adviser import Adviser, Assessment, Basis, Part
+from torchmatrix.advice.applying import SourceJudge
 from torchmatrix.errors import BadInput, did_you_mean
 from torchmatrix.judge.verdicts import FEATURES, Finding, Problem, State, Verdict, by_harm
 from torchmatrix.results.merging import Measured
@@ -75,8 +76,13 @@ class Grounds:
     caveats: tuple[Problem, ...]
 
 
-def grounds_of(adviser: Adviser, assessment: Assessment | None, more: Sequence[Problem] = ()) -> Grounds:
-    problems = by_harm(dict.fromkeys([*more, *(assessment.problems if assessment else ())]))
+def grounds_of(
+    adviser: Adviser, assessment: Assessment | None, more: Sequence[Problem] = (), source: SourceJudge | None = None
+) -> Grounds:
+    """A known issue among `more` is not told a second time."""
+    told = {problem.known_issue for problem in more if problem.known_issue}
+    own = (each for each in (assessment.problems if assessment else ()) if each.known_issue not in told)
+    problems = by_harm(map(source.marked if source else lambda each: each, dict.fromkeys([*more, *own])))
     parts = assessment.parts if assessment else ()
     return Grounds(
         basis=assessment.basis if assessment else Basis.UNTESTED,

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from packaging.requirements import Requirement
 
 from torchmatrix.advice.adviser import Adviser, Assessment, Basis, broken_pins, pairs_of
+from torchmatrix.advice.outlook import Outlook, compromised_problem
 from torchmatrix.judge.verdicts import Finding, Problem, Verdict
 from torchmatrix.matrix.definition import Pin
 from torchmatrix.matrix.ranges import admits, as_specifier, is_exact, lies_within, overlaps
@@ -26,22 +27,21 @@ def compromised_in(adviser: Adviser, stack: Stack) -> dict[str, str]:
     return {name: version for name, version in stack.exact.items() if adviser.is_compromised(name, version)}
 
 
-def find_hazards(adviser: Adviser, stack: Stack, assessment: Assessment | None, just_run: bool) -> Hazards:
+def find_hazards(
+    adviser: Adviser, stack: Stack, assessment: Assessment | None, just_run: bool, outlook: Outlook | None
+) -> Hazards:
+    """What the outlook already says of a package is not said again."""
     hazards = Hazards()
+    told = {name for each in (outlook.obstacles if outlook else ()) for name in each.rests_on}
     for name, version in compromised_in(adviser, stack).items():
-        hazards.problems.append(
-            Problem(
-                f"{name} {version} is a compromised release, and must never be installed",
-                decides=True,
-                workaround="Remove it. If it was ever imported, rebuild the environment and replace its credentials.",
-            )
-        )
+        hazards.problems.append(compromised_problem(name, version))
     hazards.warnings += [*_admitted_compromised(adviser, stack), *_twins(adviser, stack)]
     if assessment:
-        _declared(adviser, stack, assessment.stack, hazards)
+        if outlook is None or stack.resolved:
+            _declared(adviser, stack, assessment.stack, hazards)
         for pin in adviser.matrix.pins_for(assessment.stack):
-            for text in pin.add:
-                _pin(adviser, stack, assessment, pin, Requirement(text), hazards, just_run)
+            for needed in (each for each in map(Requirement, pin.add) if each.name not in told):
+                _pin(adviser, stack, assessment, pin, needed, hazards, just_run)
     return hazards
 
 

@@ -1,4 +1,4 @@
-"""The smallest change that takes a stack to one that was measured to work."""
+"""A mend, and for a matrix with no catalogue the smallest change to a stack that was measured to work."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from torchmatrix.advice.adviser import Adviser, Assessment
 from torchmatrix.advice.choices import nearest_working, pip_command, working
 from torchmatrix.advice.evidence import Grounds, grounds_of
+from torchmatrix.advice.expecting import Expectation
 from torchmatrix.matrix.known_issues import OTHER_PACKAGES
 from torchmatrix.matrix.ranges import admits, is_exact, lies_within
 from torchmatrix.readers.stack import Stack
@@ -21,6 +22,7 @@ class Mend:
     command: str
     stack: Mapping[str, str]
     measured: Grounds | None  # None where no result shows that the stack works then
+    expectations: tuple[Expectation, ...] = ()  # why it is expected to
 
 
 def mend(

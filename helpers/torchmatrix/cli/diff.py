@@ -8,15 +8,16 @@ from pathlib import Path
 
 import click
 
+from torchmatrix.advice.applying import judge_source
 from torchmatrix.advice.archive import Archive
 from torchmatrix.advice.comparison import Comparison, Group, Resumed
 from torchmatrix.advice.diff import Diffed, diff
 from torchmatrix.cli import options
-from torchmatrix.cli.grounds import measured_words
+from torchmatrix.cli.grounds import measured_words, source_option
 from torchmatrix.cli.printing import say, say_json, say_line, say_list
 from torchmatrix.errors import NotMeasured
 from torchmatrix.judge.judge import Judge
-from torchmatrix.judge.verdicts import Verdict
+from torchmatrix.judge.verdicts import Applies, Verdict
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.results.drift import Agreement, Drift
 from torchmatrix.wording import count, label
@@ -28,9 +29,18 @@ _MOST_NAMED = 3  # scenarios under one heading; --json has them all
 @click.argument("old")
 @click.argument("new")
 @options.gpu_option
+@source_option
 @options.archive_options
 @options.json_option
-def command(old: str, new: str, gpu: bool, results: tuple[Path, ...], no_published: bool, as_json: bool) -> None:
+def command(
+    old: str,
+    new: str,
+    gpu: bool,
+    sources: tuple[Path, ...],
+    results: tuple[Path, ...],
+    no_published: bool,
+    as_json: bool,
+) -> None:
     """Show what changes from OLD to NEW: two cells, or two folders of results.
 
     \b
@@ -39,8 +49,10 @@ def command(old: str, new: str, gpu: bool, results: tuple[Path, ...], no_publish
 
     Exit status: 0, nothing breaks; 1, something does; 2, bad input; 3, nothing could be compared.
     """
+    judge = Judge(load_matrix())
+    source = judge_source(sources, judge.issues) if sources else None
     try:
-        answer = diff(Archive(Judge(load_matrix()), results, not no_published), old, new, gpu)
+        answer = diff(Archive(judge, results, not no_published), old, new, gpu, source)
     except NotMeasured as error:
         if not as_json:
             raise
@@ -81,7 +93,11 @@ def _print_cell(cell: Comparison) -> None:
         "Wrong in both": cell.still_wrong,
     }
     for title, groups in sections.items():
-        say_list(title, map(_group_words, groups))
+        reaching = sorted(
+            (each for each in groups if each.applies is not Applies.NO), key=lambda g: g.applies is Applies.MAYBE
+        )
+        rest = [f"{len(groups) - len(reaching)} that do not reach your code"] if len(reaching) < len(groups) else []
+        say_list(title, [*map(_group_words, reaching), *rest])
     say_list("Newly supported", [_some(cell.added)] if cell.added else [])
     say_list("Ran on one side only", [_some(cell.not_compared)] if cell.not_compared else [])
     absent = "Not measured on both sides." if cell.like_hardware else "Not compared: the two ran on different hardware."
@@ -119,7 +135,9 @@ def _resumed(readings: Sequence[Resumed]) -> str:
 def _group_words(group: Group) -> str:
     """A known issue's title says enough. A bare error needs the scenario's name."""
     which = group.harm.label if group.known_issue else _some(group.scenarios)
-    return f"{group.title}{f' ({which})' if group.scenarios else ''}"
+    reach = {Applies.YES: ". It reaches your code", Applies.MAYBE: ". It may reach your code", None: ""}
+    where = f", at {_some(group.where)}" if group.where else ""
+    return f"{group.title}{f' ({which})' if group.scenarios else ''}{reach[group.applies]}{where}"
 
 
 def _some(items: Sequence[str], separator: str = ", ") -> str:

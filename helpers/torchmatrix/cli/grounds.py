@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import click
 
 from torchmatrix.advice.adviser import Basis
 from torchmatrix.advice.evidence import Grounds, Measurement
 from torchmatrix.cli.printing import say
-from torchmatrix.judge.verdicts import FEATURES, Problem, State
+from torchmatrix.judge.verdicts import FEATURES, Applies, Problem, State
 from torchmatrix.results.record import SIMULATED, Hardware, Status
 from torchmatrix.wording import label
 
@@ -17,6 +18,14 @@ feature_option = click.option(
     "--feature", "features", multiple=True, metavar="NAME", help=f"Let only these decide: {', '.join(FEATURES)}."
 )
 strict_option = click.option("--strict", is_flag=True, help="Let each known issue decide, unless it is intended.")
+source_option = click.option(
+    "--source",
+    "sources",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    metavar="PATH",
+    help="Your code, which is read and not run: say which known issues reach it.",
+)
 verbose_option = click.option("-v", "--verbose", is_flag=True, help="Give every caveat's cause and workaround.")
 
 _CAVEATS_IN_FULL = 3
@@ -59,6 +68,8 @@ def say_problems(title: str, problems: Sequence[Problem], in_full: int | None = 
     for number, problem in enumerate(problems):
         tags = [*([problem.harm.label] if problem.scenarios or not problem.decides else []), *problem.features]
         say(problem.title + (f" [{', '.join(tags)}]" if tags else ""), 2, "- ")
+        if problem.where:
+            say(f"At {', '.join(problem.where)}", 4)
         if in_full is None or number < in_full:
             if problem.cause:
                 say(f"Why: {problem.cause} {problem.link}", 4)
@@ -73,7 +84,25 @@ def caveats_in_scope(grounds: Grounds, features: Sequence[str]) -> list[Problem]
 
 def say_caveats(grounds: Grounds, features: Sequence[str], verbose: bool) -> None:
     shown = grounds.caveats if verbose else caveats_in_scope(grounds, features)
+    if any(each.applies for each in shown):
+        _say_by_reach(shown, verbose)
+        return
     say_problems("Caveats, the most harmful first", shown, None if verbose else _CAVEATS_IN_FULL)
     if not verbose and len(grounds.caveats) > min(len(shown), _CAVEATS_IN_FULL):
         say()
         say(f"-v gives the cause and the workaround of all {len(grounds.caveats)} caveats.")
+
+
+def _say_by_reach(caveats: Sequence[Problem], verbose: bool) -> None:
+    groups = {applies: [each for each in caveats if each.applies is applies] for applies in Applies}
+    say_problems("Caveats that reach your code, the most harmful first", groups[Applies.YES])
+    if not groups[Applies.YES]:
+        say()
+        say("No caveat is seen to reach your code.")
+    title = "Caveats that may reach it, by settings that are not in sight"
+    say_problems(title, groups[Applies.MAYBE], None if verbose else 0)
+    if verbose:
+        say_problems("Caveats that do not reach it", groups[Applies.NO])
+    else:
+        say()
+        say(f"{len(groups[Applies.NO])} more do not reach it. -v gives the cause and the workaround of all.")

@@ -12,8 +12,8 @@ from torchmatrix.errors import BadInput, Exit, TorchmatrixError, did_you_mean
 
 # Each is `command` in the module of its name. That is imported on use, so each pays only for its own dependencies.
 COMMANDS = (
-    *("run", "check", "compare", "test", "exec", "recommend", "diff", "bisect", "report", "merge"),
-    *("list", "lock", "update", "doctor", "prune", "faults", "replay", "portability", "plan"),
+    *("run", "check", "explain", "compare", "test", "exec", "recommend", "diff", "bisect", "report", "merge"),
+    *("list", "lock", "update", "probe", "doctor", "prune", "faults", "replay", "portability", "plan"),
 )
 
 

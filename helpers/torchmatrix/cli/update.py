@@ -6,9 +6,15 @@ from pathlib import Path
 
 import click
 
+from torchmatrix.catalogue.files import own_folder
+from torchmatrix.catalogue.names import load_names
+from torchmatrix.catalogue.releases import load_catalogue
+from torchmatrix.catalogue.settings import load_settings
+from torchmatrix.environments.cataloguing import refresh_releases
+from torchmatrix.environments.naming import refresh_names
 from torchmatrix.environments.update import accept, propose
 from torchmatrix.matrix.cell import Cell
-from torchmatrix.matrix.definition import load_matrix
+from torchmatrix.matrix.definition import Matrix, load_matrix
 from torchmatrix.matrix.locks import Lock
 from torchmatrix.matrix.selectors import selectors_for
 from torchmatrix.results.files import write_atomically
@@ -31,9 +37,14 @@ from torchmatrix.wording import count
     metavar="FILE",
     help="Also write each new cell's selectors to FILE, on a line of their own.",
 )
-def command(write: bool, wait: int, cells: Path | None) -> None:
+@click.option("--catalogue", is_flag=True, help="Only refresh the catalogue, which --write does as well.")
+def command(write: bool, wait: int, cells: Path | None, catalogue: bool) -> None:
     """Find releases that the matrix lacks, and propose their cells. Nothing is removed."""
     matrix = load_matrix()
+    if catalogue or (write and own_folder().is_dir()):
+        _refresh_catalogue(matrix)
+    if catalogue:
+        return
     proposal = propose(matrix, wait)
     for news in proposal.news:
         for version, why in news.skipped:
@@ -49,6 +60,16 @@ def command(write: bool, wait: int, cells: Path | None) -> None:
         write_atomically(cells, "".join(f"{line}\n" for line in lines))
     outcome = "added and locked." if write else "proposed. `torchmatrix update --write` adds and locks them."
     click.echo(f"{count(len(proposal.cells), 'new cell')} {outcome}" if proposal.cells else "The matrix is up to date.")
+
+
+def _refresh_catalogue(matrix: Matrix) -> None:
+    def say(news: str) -> None:
+        click.echo(f"catalogue  {news}")
+
+    settings = load_settings()
+    refresh_releases(matrix, settings, load_catalogue(), say)
+    refresh_names(matrix, settings, load_names(settings), say)
+    click.echo(f"The catalogue in {own_folder()} is up to date. `torchmatrix probe` tries its new releases.")
 
 
 def _say_locked(cell: Cell, lock: Lock) -> None:

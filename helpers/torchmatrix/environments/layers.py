@@ -53,7 +53,7 @@ def install_source(source: Source, python: Path, layer: Path, cache: Cache) -> N
             place = str(copy_around(Path(place), work / "copy", leave_out=("build", "*.egg-info")))
         command = ["pip", "install", f"--python={python}", f"--target={layer}", "--no-deps", "--no-sources"]
         command += ["--no-build-isolation"] if source.builds_with_torch else []
-        run_uv([*command, "--", place], cache.folder("metadata"))
+        run_uv([*command, place], cache.folder("metadata"))
 
 
 def metadata_of(source: Source, python: Path, cache: Cache) -> Mapping[str, list[str]]:

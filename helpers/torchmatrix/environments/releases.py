@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import functools
 import os
 import re
 import ssl
 import urllib.parse
 import urllib.request
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -26,7 +27,7 @@ from torchmatrix.environments.indexes import config_home, pip_settings_for_uv
 from torchmatrix.errors import BadInput, MachineFault
 from torchmatrix.matrix.toml_file import reading
 
-_TIMEOUT = 60
+TIMEOUT = 60
 _RETRY = Retry(total=3, backoff_factor=0.5, status_forcelist=(408, 429, 500, 502, 503, 504))  # as often as uv
 
 
@@ -35,13 +36,16 @@ class Release:
     version: str  # without a local part such as +cpu; pre-releases are listed too
     yanked: bool  # every one of its files is
     uploaded: datetime.datetime | None  # of its first file, in UTC; None where the index does not say
+    files: tuple[File, ...] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True)
-class _File:
+class File:
     name: str
+    url: str
     yanked: bool = False
     uploaded: datetime.datetime | None = None
+    python: str = ""  # the range that it declares
 
 
 def releases_of(name: str) -> list[Release]:
@@ -51,7 +55,7 @@ def releases_of(name: str) -> list[Release]:
     project = canonicalize_name(name)
     links = [word.removeprefix("--find-links=") for word in arguments if word.startswith("--find-links=")]
     for page in links if arguments else [f"{index.rstrip('/')}/{project}/" for index in _indexes(settings)]:
-        if releases := _releases(project, _files(page, project, settings)):
+        if releases := _releases(project, _files(page, project)):
             return releases
     raise BadInput(f"The index has no package {name}. Check its spelling, and the index settings: `pip config list`.")
 
@@ -77,21 +81,22 @@ def _indexes(settings: Mapping[str, str]) -> list[str]:
     ]
 
 
-def _files(page: str, project: str, settings: Mapping[str, str]) -> list[_File]:
+def _files(page: str, project: str) -> list[File]:
     """Empty where the index lacks the package."""
     url = urllib.parse.urlsplit(page)
     if url.scheme not in ("http", "https"):
         return _local_files(Path(urllib.request.url2pathname(url.path) if url.scheme == "file" else page))
     public = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
     try:
-        answer = _get(public, url, settings)
+        with connection(page) as session:
+            answer = session.get(public, headers={"Accept": pypi_simple.ACCEPT_JSON_PREFERRED}, timeout=TIMEOUT)
         if answer.status_code == 404:
             return []
         answer.raise_for_status()
         if "json" not in answer.headers.get("Content-Type", ""):
-            return _linked_files(answer.content)
+            return _linked_files(answer.content, answer.url)
         packages = pypi_simple.ProjectPage.from_response(answer, project).packages
-        return [_File(each.filename, each.is_yanked, each.upload_time) for each in packages]
+        return [File(p.filename, p.url, p.is_yanked, p.upload_time, p.requires_python or "") for p in packages]
     except (
         OSError,
         ValueError,
@@ -103,41 +108,45 @@ def _files(page: str, project: str, settings: Mapping[str, str]) -> list[_File]:
         ) from None
 
 
-def _get(public: str, url: urllib.parse.SplitResult, settings: Mapping[str, str]) -> requests.Response:
-    """With the login, the certificates and the proxy that uv would use."""
+@contextlib.contextmanager
+def connection(address: str) -> Iterator[requests.Session]:
+    """With the login, the certificates and the proxy that uv would use for it."""
+    url, settings = urllib.parse.urlsplit(address), {**os.environ, **pip_settings_for_uv(os.environ)[0]}
     insecure = {url.hostname, f"{url.hostname}:{url.port}"} & {*settings.get("UV_INSECURE_HOST", "").split()}
     login = (urllib.parse.unquote(url.username), urllib.parse.unquote(url.password or "")) if url.username else None
     proxy = settings.get(f"{url.scheme.upper()}_PROXY")
     with requests.Session() as session, warnings.catch_warnings():
         warnings.simplefilter("ignore", InsecureRequestWarning)
         session.mount(f"{url.scheme}://", requests.adapters.HTTPAdapter(max_retries=_RETRY))
-        return session.get(
-            public,
-            headers={"Accept": pypi_simple.ACCEPT_JSON_PREFERRED},
+        # On each request, since there they outrank the variables that requests reads.
+        session.request = functools.partial(  # type: ignore[method-assign]
+            session.request,
             auth=login,
-            verify=False
-            if insecure
-            else settings.get("SSL_CERT_FILE") or ssl.get_default_verify_paths().cafile or True,
+            verify=not insecure and (settings.get("SSL_CERT_FILE") or ssl.get_default_verify_paths().cafile or True),
             cert=settings.get("SSL_CLIENT_CERT") or None,
-            proxies={url.scheme: proxy} if proxy and not requests.utils.should_bypass_proxies(public, None) else {},
-            timeout=_TIMEOUT,
+            proxies={url.scheme: proxy} if proxy and not requests.utils.should_bypass_proxies(address, None) else {},
         )
+        yield session
 
 
-def _local_files(place: Path) -> list[_File]:
+def _local_files(place: Path) -> list[File]:
     page = place if place.is_file() else place / "index.html"
-    return _linked_files(page.read_bytes()) if page.is_file() else [_File(path.name) for path in place.glob("*")]
+    if page.is_file():
+        return _linked_files(page.read_bytes(), page.absolute().as_uri())
+    return [File(path.name, path.absolute().as_uri()) for path in place.glob("*")]
 
 
-def _linked_files(html: bytes) -> list[_File]:
+def _linked_files(html: bytes, page: str) -> list[File]:
     """From the links themselves, because some mirrors give upload times there, which no standard does."""
     return [
-        _File(
+        File(
             urllib.parse.unquote(urllib.parse.urlsplit(link.url).path.rpartition("/")[2]),
+            link.url,
             "data-yanked" in link.attrs,
             _time(link.get_str_attrib("data-upload-time")),
+            link.get_str_attrib("data-requires-python") or "",
         )
-        for link in pypi_simple.RepositoryPage.from_html(html).links
+        for link in pypi_simple.RepositoryPage.from_html(html, page).links
     ]
 
 
@@ -148,19 +157,19 @@ def _time(text: str | None) -> datetime.datetime | None:
         return None
 
 
-def _releases(project: str, files: list[_File]) -> list[Release]:
-    by_version: dict[Version, list[_File]] = {}
+def _releases(project: str, files: list[File]) -> list[Release]:
+    by_version: dict[Version, list[File]] = {}
     for file in files:
         with contextlib.suppress(InvalidVersion, pypi_simple.UnparsableFilenameError):
             name, version, kind = pypi_simple.parse_filename(file.name, project)
             if canonicalize_name(name) == project and kind in ("wheel", "sdist"):
                 by_version.setdefault(Version(Version(version).public), []).append(file)
     return [
-        Release(str(version), all(file.yanked for file in own), _first_upload(own))
+        Release(str(version), all(file.yanked for file in own), _first_upload(own), tuple(own))
         for version, own in sorted(by_version.items())
     ]
 
 
-def _first_upload(files: list[_File]) -> datetime.datetime | None:
+def _first_upload(files: list[File]) -> datetime.datetime | None:
     times = (file.uploaded for file in files if file.uploaded)
     return min((time if time.tzinfo else time.replace(tzinfo=datetime.timezone.utc) for time in times), default=None)

@@ -91,7 +91,7 @@ class Resolver:
 
     def inputs(self, cell: Cell) -> str:
         """A digest of all that the matrix says about a cell's packages."""
-        return digest_of(repr((cell.versions, self._added(cell), self._pins(cell), self._forbidden())))
+        return digest_of(repr((cell.versions, self._added(cell), self._pins(cell), self.forbidden())))
 
     def resolve(
         self, cell: Cell, also: Sequence[str] = (), prefer: Lock | None = None, for_this_machine: bool = False
@@ -132,6 +132,10 @@ class Resolver:
         """The version of each package that a fresh install of these requirements would bring."""
         return Lock("", self._compile(Cell(python, ""), wanted, [], None)).versions
 
+    def torch_alone(self, cell: Cell) -> Lock:
+        """With nothing that torch does not declare."""
+        return Lock("", self._compile(cell, [f"torch=={cell.torch}"], [], self._neighbour(cell)))
+
     def _added(self, cell: Cell) -> tuple[str, ...]:
         needs = (need for name, _ in cell.libraries for need in self.matrix.distributions[name].scenarios_need)
         return *IN_EVERY_CELL, *needs, *(("setuptools<81", "wheel") if self.matrix.built_in_cell(cell) else ())
@@ -139,7 +143,7 @@ class Resolver:
     def _pins(self, cell: Cell) -> tuple[str, ...]:
         return tuple(self.matrix.extra_pins(cell.versions)) if self.extra_pins else ()
 
-    def _forbidden(self) -> list[str]:
+    def forbidden(self) -> list[str]:
         """Also as another package's dependency: lightning installs pytorch-lightning."""
         return [f"{name}!={bad}" for name, lib in self.matrix.distributions.items() for bad in lib.compromised]
 
@@ -222,7 +226,7 @@ class Resolver:
         with tempfile.TemporaryDirectory() as work:
             output, constraints, building = (Path(work, name) for name in ("lock.txt", "limits.txt", "building.txt"))
             output.write_text("\n".join(pin for pin in (prefer.hashes if prefer else ()) if pin[:7] != "torch=="))
-            constraints.write_text("\n".join([*self._forbidden(), *(f"{n}=={v}" for n, v in cell.libraries)]))
+            constraints.write_text("\n".join([*self.forbidden(), *(f"{n}=={v}" for n, v in cell.libraries)]))
             building.write_text(BUILD_CONSTRAINTS)
             command = ["pip", "compile", "-", f"--python={python}", "--generate-hashes", "-o", str(output), *options]
             command += [f"--constraints={constraints}", f"--build-constraints={building}", *build]

@@ -49,6 +49,14 @@ class State(Word):
     UNTESTED = "untested"
 
 
+class Applies(Word):
+    """To a user's source, the most certain first."""
+
+    YES = "yes"
+    MAYBE = "maybe"
+    NO = "no"
+
+
 @dataclass(frozen=True)
 class Problem:
     title: str
@@ -61,6 +69,8 @@ class Problem:
     features: tuple[str, ...] = ()
     scenarios: tuple[str, ...] = ()
     harm: Harm = Harm.STOPS
+    applies: Applies | None = None  # where the user's source was read
+    where: tuple[str, ...] = ()  # its files and lines
 
 
 @dataclass(frozen=True)

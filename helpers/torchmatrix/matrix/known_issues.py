@@ -17,6 +17,7 @@ from torchmatrix.errors import did_you_mean
 from torchmatrix.matrix.definition import Condition, Matrix, parse_condition
 from torchmatrix.matrix.signs import Use, parse_shows_as, parse_use
 from torchmatrix.matrix.toml_file import checked, reading, texts
+from torchmatrix.matrix.triggers import Trigger, parse_trigger
 from torchmatrix.results.probes import PROBES
 from torchmatrix.results.record import Status, Word
 
@@ -72,6 +73,8 @@ class KnownIssue:
     python_probe: str = ""  # where a result has this probe, that decides in place of Python's version
     shows_as: tuple[str, ...] = ()  # what `compare` finds first where it strikes
     uses: tuple[Use, ...] = ()  # what a training must have for it to strike
+    trigger: Trigger = ()  # what a source must hold for it to strike
+    common_error: bool = False  # other faults give its error too, so `explain` needs the versions to name it
 
     def affects(self, matrix: Matrix, versions: Mapping[str, str], probes: Mapping[str, bool] | None = None) -> bool:
         if not probes or self.python_probe not in probes:
@@ -101,8 +104,10 @@ def load_known_issues(matrix: Matrix, folder: Path | None = None) -> list[KnownI
     names = ["python", "torch", *matrix.distributions, *OTHER_PACKAGES]
     for path in sorted((folder or paths.scenarios()).rglob("known_issues.toml")):
         with reading(path, FORMAT) as data:
-            for table in checked(data, "the file", {}, {"issue": list}).get("issue", []):
-                issue = _issue(table, names)
+            parts = checked(data, "the file", {}, {"issue": list, "parts": dict}).get("parts", {})
+            texts(list(parts.values()), "[parts]")
+            for table in data.get("issue", []):
+                issue = _issue(table, names, parts)
                 if issues.setdefault(issue.id, issue) is not issue:
                     raise ValueError(f"the id {issue.id!r} is used twice.")
     return list(issues.values())
@@ -112,11 +117,13 @@ def _pattern_of(ids: Sequence[str]) -> re.Pattern[str]:
     return re.compile("|".join(".*".join(map(re.escape, each.split("*"))) for each in ids) or "$^.")
 
 
-def _issue(table: Any, names: list[str]) -> KnownIssue:
+def _issue(table: Any, names: list[str], parts: Mapping[str, str]) -> KnownIssue:
     where = f"the issue {table.get('id', 'with no id')}" if isinstance(table, dict) else "[[issue]]"
     required = {**dict.fromkeys(("id", "title", "error", "cause", "workaround"), str), "when": object}
     optional = {"scenarios": list, "may-hit": list, "status": str, "link": str, "device": str, "intended": bool}
-    optional.update({"workaround-scenarios": list, "shows-as": list, "uses": list})
+    optional.update(
+        {"workaround-scenarios": list, "shows-as": list, "uses": list, "trigger": list, "common-error": bool}
+    )
     checked(
         table, where, required, {**optional, "harm": str, "max-gap": numbers.Real, "nan": bool, "python-probe": str}
     )
@@ -164,4 +171,6 @@ def _issue(table: Any, names: list[str]) -> KnownIssue:
         python_probe=table.get("python-probe", ""),
         shows_as=tuple(parse_shows_as(text, where) for text in texts(table.get("shows-as", []), where)),
         uses=tuple(parse_use(text, where) for text in texts(table.get("uses", []), where)),
+        trigger=parse_trigger(texts(table.get("trigger", []), where), parts, where),
+        common_error=table.get("common-error", False),
     )

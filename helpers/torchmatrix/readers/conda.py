@@ -16,15 +16,16 @@ def index_name(name: str) -> str:
 
 def read_spec(listing: Listing, text: str, where: str) -> None:
     spec = _SPEC.fullmatch(" ".join(text.lower().split()))
-    if spec is None or not listing.matters(name := index_name(spec[1])):
+    if spec is None:
         return
+    name = index_name(spec[1])
     keyword = re.search(r"version ?= ?(?:['\"]([^'\"]*)|([^,]*))", spec[2] or "")
     rest = (keyword[1] or keyword[2] or "") if keyword else (spec[3] or "").partition("[")[0]
     # The build follows the version, after a space or an equals sign.
     wanted = re.split(r"(?<=[\w*])[= ]", re.sub(r" ?(,|\|) ?|([<>=]) ", r"\1\2", rest))[0]
-    if "|" in wanted:
+    if "|" in wanted and listing.matters(name):
         raise BadInput(f"{where} gives {name} a choice of ranges. Keep one of them, or give `conda list`'s output.")
     if re.match(r"==|[<>!~]", wanted):
-        listing.add(name, wanted, where)
+        listing.add(name, wanted, where, by_conda=True)
     else:
-        listing.add_loose(name, wanted.removeprefix("="), where)
+        listing.add_loose(name, wanted.removeprefix("="), where, by_conda=True)

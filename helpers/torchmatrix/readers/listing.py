@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ from packaging.version import InvalidVersion, Version
 from torchmatrix.errors import BadInput
 
 NAME = r"[a-z0-9][a-z0-9._-]*"
+FROZEN, LOCK, PROJECT, REPORT = "a frozen list", "a lock", "a project file", "an environment report"  # some kinds
+DOCKERFILE, INSTALL_LOG = "a Dockerfile", "an installer's output"
 _LONGEST_MARKER = 20_000
 
 
@@ -27,6 +30,8 @@ class Entry:
     from_source: bool = False  # from a repository or a folder, so it is no release
     constraint: bool = False  # limits the package, and does not ask for it
     extras: str = ""  # such as "[extra]"
+    minor: bool = False  # of a package that takes part in an install, and that no measurement depends on
+    by_conda: bool = False
 
 
 @dataclass
@@ -44,6 +49,14 @@ class Listing:
     unread: list[str] = field(default_factory=list)  # places that include a URL
     everything: bool = False  # it is to be installed, so every package matters
     links: list[str] = field(default_factory=list)  # requirements that name a folder, a file or a repository
+    minor_names: Collection[str] = ()  # their entries are kept too, unless they are faulty
+    seen: set[str] = field(default_factory=set)  # the name of every package
+    doubts: list[str] = field(default_factory=list)  # why the entries may not be the stack
+    in_the_image: set[str] = field(default_factory=set)  # packages that are there, in some version, before any install
+
+    @property
+    def main_entries(self) -> list[Entry]:
+        return [entry for entry in self.entries if not entry.minor]
 
     def matters(self, name: str) -> bool:
         return self.everything or canonicalize_name(name) in self.names
@@ -57,29 +70,37 @@ class Listing:
         from_source: bool = False,
         constraint: bool = False,
         extras: str = "",
+        by_conda: bool = False,
     ) -> None:
-        if not self.matters(name):
+        key, minor = canonicalize_name(name), not self.matters(name)
+        self.seen.update(() if constraint or not key else (key,))
+        if minor and key not in self.minor_names:
             return
-        try:
-            if len(marker) > _LONGEST_MARKER:
-                raise InvalidMarker
-            condition = Marker(marker.lower()) if marker.strip() else None
-            wanted = SpecifierSet(",".join(map(_clause, specifier.lower().split(","))))
-        except (InvalidMarker, RecursionError):
-            raise BadInput(f"{where}: the marker after {name} is not valid. Correct it.") from None
-        except (InvalidSpecifier, InvalidVersion, ValueError):
-            shown = specifier.strip().partition("://")[0][:40]
-            raise BadInput(f"{where}: {shown!r} is not a version of {name}. Write it as {name}==1.2.3.") from None
-        self.entries.append(Entry(canonicalize_name(name), wanted, where, condition, from_source, constraint, extras))
+        with contextlib.suppress(*([BadInput] if minor else [])):
+            wanted, condition = _parsed(name, specifier, marker, where)
+            self.entries.append(Entry(key, wanted, where, condition, from_source, constraint, extras, minor, by_conda))
 
     def add_exact(self, name: str, version: str, where: str, marker: str = "", from_source: bool = False) -> None:
         self.add(name, f"=={version}", where, marker, from_source)
 
-    def add_loose(self, name: str, version: str, where: str) -> None:
+    def add_loose(self, name: str, version: str, where: str, by_conda: bool = False) -> None:
         """As conda and people write versions: 2.1.2 is a release, and 2.1 is any 2.1.x."""
         version = re.sub(r"(\.?\*|\.x)$", "", version)
         short = re.fullmatch(r"v?\d+(\.\d+)?", version)
-        self.add(name, f"=={version}.*" if short else f"=={version}" if version else "", where)
+        self.add(name, f"=={version}.*" if short else f"=={version}" if version else "", where, by_conda=by_conda)
+
+
+def _parsed(name: str, specifier: str, marker: str, where: str) -> tuple[SpecifierSet, Marker | None]:
+    try:
+        if len(marker) > _LONGEST_MARKER:
+            raise InvalidMarker
+        condition = Marker(marker.lower()) if marker.strip() else None
+        return SpecifierSet(",".join(map(_clause, specifier.lower().split(",")))), condition
+    except (InvalidMarker, RecursionError):
+        raise BadInput(f"{where}: the marker after {name} is not valid. Correct it.") from None
+    except (InvalidSpecifier, InvalidVersion, ValueError):
+        shown = specifier.strip().partition("://")[0][:40]
+        raise BadInput(f"{where}: {shown!r} is not a version of {name}. Write it as {name}==1.2.3.") from None
 
 
 def _clause(text: str) -> str:

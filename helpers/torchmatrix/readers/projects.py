@@ -1,10 +1,11 @@
-"""TOML and JSON: pyproject.toml, Pipfile, the locks of uv, Poetry, PDM, pip and Pipenv, and `pip list` as JSON."""
+"""TOML and JSON: pyproject.toml, pixi.toml, Pipfile, each installer's lock, and `pip list` as JSON."""
 
 from __future__ import annotations
 
 import dataclasses
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,8 +13,8 @@ from packaging.utils import canonicalize_name
 
 from torchmatrix.errors import BadInput, did_you_mean
 from torchmatrix.matrix.toml_file import parse_toml
-from torchmatrix.readers.conda import index_name
-from torchmatrix.readers.listing import Listing
+from torchmatrix.readers.conda import index_name, read_spec
+from torchmatrix.readers.listing import LOCK, PROJECT, Listing
 from torchmatrix.readers.requirements import RequirementsReader
 
 
@@ -26,7 +27,7 @@ def read_json(listing: Listing, text: str) -> bool:
     for package in _list(data):
         listing.add_exact(index_name(_text(package, "name").lower()), _text(package, "version"), listing.source)
     for name, package in _table(data, "default").items():
-        listing.kind = "a lock"
+        listing.kind = LOCK
         _read_poetry_entry(listing, name, package, listing.source)
     return True
 
@@ -42,18 +43,23 @@ def read_toml(listing: Listing, text: str) -> None:
         _read_lock(listing, packages)
         _read_poetry_entry(listing, "python", _text(data, "metadata", "python-versions"), listing.source)
     else:
-        _read_project(listing, data)
+        read_project(listing, data)
 
 
 def _read_lock(listing: Listing, packages: list[Any]) -> None:
-    listing.kind, listing.resolved = "a lock", True
-    for number, package in enumerate(packages, 1):
+    listing.kind, listing.resolved = LOCK, True
+    names = Counter(canonicalize_name(_text(package, "name")) for package in packages)
+    for number, package in sorted(enumerate(packages, 1), key=lambda each: _build_rank(each[1])):
         markers = _list(package, "resolution-markers") or list(_table(package, "markers").values())
         markers = markers or [_text(package, "markers") or _text(package, "marker")]
         source = _table(package, "source")
         origins = {*source, _text(source, "type").lower(), *_table(package)}
         version = _text(package, "version")
-        if listing.everything and _is_for_other_systems(package):
+        name = canonicalize_name(_text(package, "name"))
+        if _is_for_other_systems(package) and (listing.everything or names[name] > 1):
+            continue
+        if _build_rank(package) and any(entry.name == name for entry in listing.entries):
+            listing.notes += [f"The lock also has {name} {version[:40]}, for other hardware."] * listing.matters(name)
             continue
         listing.add(
             _text(package, "name"),
@@ -64,6 +70,11 @@ def _read_lock(listing: Listing, packages: list[Any]) -> None:
         )
 
 
+def _build_rank(package: Any) -> int:
+    """A lock may hold a torch for each kind of hardware. The builds that the results are for come first."""
+    return 0 if re.fullmatch(r"(cu\d+|cpu)?", _text(package, "version").partition("+")[2]) else 1
+
+
 def _is_for_other_systems(package: Any) -> bool:
     """uv's lock marks the dependencies on such a package, and not the package."""
     files = [_text(each, "url") or _text(each, "file") for each in _list(package, "wheels") or _list(package, "files")]
@@ -71,9 +82,9 @@ def _is_for_other_systems(package: Any) -> bool:
     return bool(wheels) and all(re.search(r"-(win|macosx)[^-]*$", name) for name in wheels)
 
 
-def _read_project(listing: Listing, data: Any) -> None:
+def read_project(listing: Listing, data: Any) -> None:
     """The project's own dependencies. Its groups count where they are asked for, or where only they name a torch."""
-    listing.kind = "a project file"
+    listing.kind = PROJECT
     setuptools, poetry = _table(data, "tool", "setuptools", "dynamic"), _table(data, "tool", "poetry")
     for main in (_list(data, "project", "dependencies"), _table(poetry, "dependencies"), _table(data, "packages")):
         _read_group(listing, data, main, f"{listing.source}, dependencies")
@@ -85,8 +96,13 @@ def _read_project(listing: Listing, data: Any) -> None:
 
     groups: dict[str, Listing] = {}
     for name, group in _groups(data):
-        found = groups.setdefault(canonicalize_name(name), dataclasses.replace(listing, entries=[]))
+        found = groups.setdefault(canonicalize_name(name), dataclasses.replace(listing, entries=[], seen=set()))
         _read_group(found, data, group, f"{listing.source}, the extra or group {name}")
+    pixi = _table(data, "tool", "pixi") or (data if {"dependencies", "pypi-dependencies"} & {*_table(data)} else {})
+    _read_pixi(listing, pixi, f"{listing.source}, dependencies")
+    for name, feature in _table(pixi, "feature").items():
+        found = groups.setdefault(canonicalize_name(name), dataclasses.replace(listing, entries=[], seen=set()))
+        _read_pixi(found, feature, f"{listing.source}, the feature {name}")
     chosen = [str(canonicalize_name(name)) for name in listing.extras]
     if unknown := [name for name in chosen if name not in groups]:
         raise BadInput(f"{listing.source} has no extra or group {unknown[0]}. {did_you_mean(unknown[0], groups)}")
@@ -98,9 +114,19 @@ def _read_project(listing: Listing, data: Any) -> None:
     for name, found in groups.items():
         if name in chosen:
             listing.entries += found.entries
-        elif found.entries:
-            packages = ", ".join(dict.fromkeys(entry.name for entry in found.entries))
+            listing.seen |= found.seen
+        elif found.main_entries:
+            packages = ", ".join(dict.fromkeys(entry.name for entry in found.main_entries))
             listing.notes.append(f"The extra or group {name} ({packages}) was left out. --extra {name} takes it in.")
+
+
+def _read_pixi(listing: Listing, tables: Any, where: str) -> None:
+    for table in (tables, *(_table(tables, "target", each) for each in ("unix", "linux", "linux-64"))):
+        for name, wanted in _table(table, "dependencies").items():
+            listing.entries[:] = [each for each in listing.entries if table is tables or each.name != index_name(name)]
+            read_spec(listing, f"{name} {wanted if isinstance(wanted, str) else _text(wanted, 'version')}", where)
+        for name, wanted in _table(table, "pypi-dependencies").items():
+            _read_poetry_entry(listing, name, wanted, where)
 
 
 def _groups(data: Any) -> Iterator[tuple[str, Any]]:
@@ -114,7 +140,7 @@ def _read_group(listing: Listing, data: Any, group: Any, where: str) -> None:
     start = len(listing.entries)
     for text in _list(group):
         if isinstance(text, str):
-            RequirementsReader(listing).read_line(text, where)
+            RequirementsReader(listing).read([(text.strip(), where)], listing.folder)
     for name, wanted in _table(group).items():
         for choice in wanted if isinstance(wanted, list) else [wanted]:
             _read_poetry_entry(listing, name, choice, where)
@@ -124,8 +150,6 @@ def _read_group(listing: Listing, data: Any, group: Any, where: str) -> None:
 
 
 def _read_poetry_entry(listing: Listing, name: str, entry: Any, where: str) -> None:
-    if not listing.matters(name):
-        return
     python = re.sub(r"([<>=!~]+)([^,]+)", r"python_full_version\1'\2'", _poetry_range(_text(entry, "python")))
     platform = _text(entry, "platform") and f"sys_platform == '{_text(entry, 'platform')}'"
     markers = [_text(entry, "markers") or _text(entry, "marker"), python.replace(",", " and "), platform]
@@ -136,7 +160,7 @@ def _read_poetry_entry(listing: Listing, name: str, entry: Any, where: str) -> N
     wanted = str(entry) if isinstance(entry, (str, int, float)) else _text(entry, "version")
     if "|" not in wanted:
         listing.add(name, _poetry_range(wanted), where, marker)
-    elif name != "python":
+    elif name != "python" and listing.matters(name):
         raise BadInput(f"{where} gives {name} a choice of ranges. Keep one of them, or give poetry.lock.")
 
 

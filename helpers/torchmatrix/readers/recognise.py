@@ -12,19 +12,27 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from torchmatrix.catalogue.files import has_catalogue
+from torchmatrix.catalogue.settings import Settings, load_settings
 from torchmatrix.errors import BadInput
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.known_issues import OTHER_PACKAGES
-from torchmatrix.readers.listing import Listing
+from torchmatrix.readers.dockerfile import read_dockerfile
+from torchmatrix.readers.folders import read_folder
+from torchmatrix.readers.install_logs import doubt_complaints, read_install_log
+from torchmatrix.readers.listing import PROJECT, Listing
 from torchmatrix.readers.pasted_text import read_stream, read_text
+from torchmatrix.readers.platforms import other_platforms
 from torchmatrix.readers.projects import read_json, read_toml
 from torchmatrix.readers.requirements import read_requirements
-from torchmatrix.readers.stack import Stack, settle
+from torchmatrix.readers.setup_files import read_setup_cfg, read_setup_py
+from torchmatrix.readers.stack import NAMES_NONE, Stack, settle
 from torchmatrix.readers.tables import read_report, read_table
 
 _FLAGS = re.MULTILINE | re.IGNORECASE
 _TOML = re.compile(
-    r"^[ \t]*(\[\[? ?[\"']?(project|tool|packages?|build-system|dependency-groups)\b[^\n]*\]"
+    r"^[ \t]*(\[\[? ?[\"']?(project|tool|packages?|build-system|dependency-groups"
+    r"|workspace|(pypi-)?dependencies)\b[^\n]*\]"
     r"|(project|tool|package)(\.[\w.-]+)? ?= ?[\[{\"'])",
     _FLAGS,
 )
@@ -33,22 +41,36 @@ _FENCE = re.compile(r"[ \t]*(```|~~~)[\w+-]*[ \t]*")
 
 
 def read_file(matrix: Matrix, file: str, python: str = "", extras: Collection[str] = ()) -> Stack:
-    """`file` is a path, or "-" for standard input."""
+    """`file` is a path, or "-" for standard input. Of a folder, the file that says most about its stack is read."""
+    if file != "-" and Path(file).is_dir():
+        return read_folder(Path(file), lambda path, own: read_file(matrix, str(path), python or own, extras))
     source = "standard input" if file == "-" else file
     text = read_stream(sys.stdin.buffer, source) if file == "-" else read_text(Path(file))
     if not text.strip():
-        raise BadInput(f"{source} is empty, so it names no torch. Check the command that wrote it.")
-    listing = Listing(_names(matrix), source, Path(file).parent, extras)
+        raise BadInput(f"{source} is empty, so it {NAMES_NONE} torch and the libraries. Check what wrote it.")
+    return read_stack(matrix, text, source, Path(file).parent, python, extras)
+
+
+def read_stack(
+    matrix: Matrix, text: str, source: str, folder: Path, python: str = "", extras: Collection[str] = ()
+) -> Stack:
+    settings = load_settings()
+    listing = Listing(_names(matrix), source, folder, extras, minor_names=_minor_names(settings))
     read_into(listing, text)
-    if extras and listing.kind != "a project file":
-        raise BadInput(f"--extra is for a pyproject.toml, and {source} is {listing.kind}. Leave it out.")
-    return settle(listing, ["torch", *matrix.distributions], python)
+    if extras and listing.kind != PROJECT:
+        raise BadInput(
+            f"--extra is for a pyproject.toml or a setup file, and {source} is {listing.kind}. Leave it out."
+        )
+    bring_torch = {*settings.companions} - {*settings.work_without_torch} if has_catalogue() else set()
+    stack = settle(listing, ["torch", *matrix.distributions], python, bring_torch)
+    return dataclasses.replace(stack, platforms=other_platforms(text))
 
 
 def read_current_environment(matrix: Matrix) -> Stack:
     listing = Listing(_names(matrix), "this environment", Path(), kind=f"Python at {sys.prefix}", resolved=True)
     listing.add_exact("python", platform.python_version().rstrip("+"), listing.source)
-    for name in listing.names:
+    listing.minor_names = _minor_names(load_settings())
+    for name in dict.fromkeys([*listing.names, *sorted(listing.minor_names)]):
         found = next(iter(importlib.metadata.distributions(name=name)), None)
         if found and name != "python":
             origin = found.read_text("direct_url.json") or ""
@@ -61,7 +83,13 @@ def read_current_environment(matrix: Matrix) -> Stack:
             f"torch is not installed in this environment ({sys.prefix}). "
             "For another one, run `pip freeze --all | torchmatrix check -` there, or give a file."
         )
-    return dataclasses.replace(settle(listing, subjects), complete=True)
+    builds = (each.version for each in importlib.metadata.distributions(name="torch"))
+    platforms = other_platforms(f"OS: {platform.system()}\ntorch=={next(builds, '')}")
+    return dataclasses.replace(settle(listing, subjects), complete=True, platforms=platforms)
+
+
+def _minor_names(settings: Settings) -> set[str]:
+    return {"pip", *settings.companions, *settings.others, *settings.not_judged}
 
 
 def _names(matrix: Matrix) -> list[str]:
@@ -75,14 +103,24 @@ def read_into(listing: Listing, text: str) -> None:
     if text.lstrip()[:1] in ("[", "{") and read_json(listing, text):
         return
     # A project's description may hold a fenced block, or a line of a report.
-    if _TOML.search(_outside_fences(text)):
+    outside = _outside_fences(text)
+    if _read_build_file(listing, outside):
+        return
+    if _TOML.search(outside):
         read_toml(listing, text)
-    elif not read_report(listing, text):
+    elif not read_report(listing, text) and not read_install_log(listing, text):
         _read_pasted(listing, _inside_fences(listing, text))
+        doubt_complaints(listing, text)
+
+
+def _read_build_file(listing: Listing, text: str) -> bool:
+    return read_dockerfile(listing, text) or read_setup_cfg(listing, text) or read_setup_py(listing, text)
 
 
 def _read_pasted(listing: Listing, text: str) -> None:
     if text.lstrip()[:1] in ("[", "{") and read_json(listing, text):
+        return
+    if _read_build_file(listing, text):
         return
     if _TOML.search(text):
         read_toml(listing, text)

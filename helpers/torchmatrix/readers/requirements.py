@@ -9,7 +9,7 @@ from pathlib import Path
 
 from torchmatrix.errors import BadInput
 from torchmatrix.readers.conda import index_name, read_spec
-from torchmatrix.readers.listing import NAME, Listing
+from torchmatrix.readers.listing import FROZEN, NAME, Listing
 from torchmatrix.readers.pasted_text import LARGEST, read_text
 
 _DEEPEST = 30
@@ -137,4 +137,4 @@ def read_requirements(listing: Listing, text: str) -> None:
     reader.read(numbered_lines(text, listing.source), listing.folder)
     # Nobody pins torch's own dependencies by hand.
     if reader.all_pinned and reader.names & {"typing-extensions", "filelock", "sympy"}:
-        listing.kind, listing.resolved = "a frozen list", True
+        listing.kind, listing.resolved = FROZEN, True

@@ -11,9 +11,11 @@ from packaging.version import InvalidVersion, Version
 
 from torchmatrix.errors import BadInput
 from torchmatrix.matrix.ranges import admits, as_specifier, is_exact, overlaps, probes
-from torchmatrix.readers.listing import Entry, Listing
+from torchmatrix.readers.listing import LOCK, Entry, Listing
 
+NAMES_NONE = "names none of"  # in the message for a file that is about other packages
 _PYTHONS = tuple(f"3.{minor}" for minor in range(8, 16))
+_USUAL = ("3.11", "3.10", "3.12", "3.9", "3.8")
 _MOST_ENTRIES = 50  # different ones, for one package
 # The platform that the results are for. In lower case, as the markers are by then.
 _PLATFORM = {
@@ -34,6 +36,8 @@ class Stack:
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()  # why no result can speak for it
     complete: bool = False  # what it does not hold is not installed, which a file cannot promise
+    listing: Listing | None = None  # with the minor packages too
+    platforms: tuple[str, ...] = ()  # those that it shows, beside the one that the results are for
 
     @property
     def python(self) -> str:
@@ -46,10 +50,11 @@ class Stack:
         return {name: wanted for name, wanted in self.found.items() if is_exact(wanted)}
 
 
-def settle(listing: Listing, subjects: Collection[str], python: str = "") -> Stack:
+def settle(listing: Listing, subjects: Collection[str], python: str = "", bring_torch: Collection[str] = ()) -> Stack:
     """`subjects` are torch and the libraries. Doubt about one of them is refused, and about another package noted."""
     by_name: dict[str, list[Entry]] = {}
-    for entry in {(e.name, e.wanted, str(e.marker), e.from_source, e.constraint): e for e in listing.entries}.values():
+    main = listing.main_entries
+    for entry in {(e.name, e.wanted, str(e.marker), e.from_source, e.constraint): e for e in main}.values():
         by_name.setdefault(entry.name, []).append(entry)
     for name, entries in by_name.items():
         if len(entries) > _MOST_ENTRIES:
@@ -60,7 +65,8 @@ def settle(listing: Listing, subjects: Collection[str], python: str = "") -> Sta
         found["python"] = wanted
     pythons = [python] if python else _pythons(found.get("python", "")) or list(_PYTHONS)
     notes, doubts = list(listing.notes), [f"{where} includes a URL, which is not followed." for where in listing.unread]
-    asked = False
+    doubts += listing.doubts
+    asked = not listing.resolved and any(e.name in bring_torch and not e.constraint for e in listing.entries)
     for name, entries in by_name.items():
         cases = [case for version in pythons if (case := [entry for entry in entries if applies(entry, version)])]
         used = [entry for entry in entries if any(entry in case for case in cases)]
@@ -70,6 +76,10 @@ def settle(listing: Listing, subjects: Collection[str], python: str = "") -> Sta
         choices = {_combine(case) for case in cases}
         if len(choices) == 1 and None not in choices:
             found[name] = choices.pop() or ""
+        elif name in subjects and listing.kind == LOCK:
+            usual = next(case for v in in_order_of_use(pythons) if (case := [e for e in used if applies(e, v)]))
+            found[name] = max((_combine([entry]) or "0" for entry in usual), key=Version)
+            notes.append(f"The lock has more than one {name}: {_places(used)}. This answer is for {found[name]}.")
         elif name in subjects:
             hint = "Keep one of them." if None in choices else "It depends on the Python: give --python."
             raise BadInput(f"{name} is given in ways that disagree: {_places(used)}. {hint}")
@@ -83,10 +93,17 @@ def settle(listing: Listing, subjects: Collection[str], python: str = "") -> Sta
         platform = " for Linux on x86-64" if any(e.marker for n in subjects for e in by_name.get(n, ())) else ""
         hints = "".join(f"{hint} " for hint in (*notes[:2], *doubts[:1]))
         raise BadInput(
-            f"{listing.source} names none of {', '.join(subjects)}{platform}. {hints}"
+            f"{listing.source} {NAMES_NONE} {', '.join(subjects)}{platform}. {hints}"
             "Give a requirements file, a lock, a conda environment, or the output of `pip freeze`."
         )
-    return Stack(f"{listing.source} ({listing.kind})", found, listing.resolved, tuple(notes), tuple(doubts))
+    return Stack(
+        f"{listing.source} ({listing.kind})", found, listing.resolved, tuple(notes), tuple(doubts), False, listing
+    )
+
+
+def in_order_of_use(pythons: Sequence[str]) -> list[str]:
+    """The order in which they are assumed, where a file leaves a choice."""
+    return sorted(pythons, key=lambda python: _USUAL.index(python) if python in _USUAL else len(_USUAL))
 
 
 def _pythons(wanted: str) -> list[str]:

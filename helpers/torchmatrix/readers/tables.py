@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from torchmatrix.readers.conda import index_name
-from torchmatrix.readers.listing import NAME, Listing
+from torchmatrix.readers.listing import NAME, REPORT, Listing
 
 _VERSION = r"v?\d[\w.+!-]*"
 _HEADER = re.compile(r"package version\b.*|# ?name version build\b.*|name version build channel")
@@ -35,21 +35,22 @@ def read_report(listing: Listing, text: str) -> bool:
             pip.add_exact("torch" if found[1] == "pytorch_version" else found[1], found[2], where)
         elif found := _FORM.fullmatch(line):
             form.add_loose(index_name(found[1].replace(" ", "-")), found[2].rstrip("."), where)
-    if not (pip.entries or conda.entries or any(entry.name != "python" for entry in imported.entries + form.entries)):
+    listed = pip.main_entries or conda.main_entries
+    if not (listed or any(entry.name != "python" for entry in imported.entries + form.entries)):
         return False
-    if not (pip.entries or conda.entries):  # a version typed above a pasted list
+    if not listed:  # a version typed above a pasted list
         read_table(pip, text)
     for layer in layers:
         known = {entry.name: entry for entry in listing.entries}
         for entry in layer.entries:
             if entry.name not in known:
                 listing.entries.append(entry)
-            elif layer is not form and entry.wanted != known[entry.name].wanted:
+            elif layer is not form and not entry.minor and entry.wanted != known[entry.name].wanted:
                 listing.notes.append(
                     f"{entry.where} also shows {entry.name}{entry.wanted}, so two copies are installed. "
                     f"The answer is for the one that Python finds ({known[entry.name].where})."
                 )
-    listing.kind, listing.resolved = "an environment report", True
+    listing.kind, listing.resolved = REPORT, True
     return True
 
 
@@ -63,7 +64,9 @@ def read_table(listing: Listing, text: str) -> bool:
     for row, where in rows:
         if not row[2].endswith("."):  # the end of a sentence
             listing.add_exact(index_name(row[1]), row[2], where)
-    if not listing.entries:
+    if not listing.main_entries:
+        listing.entries.clear()
+        listing.seen.clear()
         return False
     listing.kind, listing.resolved = "a list of installed packages", True
     return True

@@ -9,6 +9,7 @@ from torchmatrix.experiments.comparing.recording import ReadySide
 from torchmatrix.judge.training.answer import SideSeen
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.readers.trace_files import Trace
+from torchmatrix.results.traces import AFTER, BEFORE, Step
 
 
 def imported_by(side: ReadySide, trace: Trace) -> dict[str, str]:
@@ -56,6 +57,8 @@ def versions_in_use(matrix: Matrix, side: ReadySide, trace: Trace) -> Mapping[st
 
 def not_seen(matrix: Matrix, sides: Sequence[ReadySide], traces: Sequence[Trace], device: str) -> Iterator[str]:
     steps = traces[0].ranks[min(traces[0].ranks)]
+    if not any(map(_moves_the_weights, steps)):
+        yield "Any learning: no step changed OLD's weights, so the sides could hardly have differed."
     if any(trace.stopped for trace in traces):
         last, more = steps[-1], "--steps goes further."
         yield f"The steps after {len(steps)}, and the end of training. {more}"
@@ -70,3 +73,7 @@ def not_seen(matrix: Matrix, sides: Sequence[ReadySide], traces: Sequence[Trace]
     if device in ("CPU", "simulated GPU"):
         yield f"A real GPU: the command trained on {'the CPU' if device == 'CPU' else 'simulated ones'}."
     yield "Values that are only logged, validated or saved."
+
+
+def _moves_the_weights(step: Step) -> bool:
+    return len({group.digest for group in step.groups if group.kind in (BEFORE, AFTER)}) > 1

@@ -9,7 +9,7 @@ from torchmatrix.judge.training.differences import Difference, What
 from torchmatrix.judge.training.suspects import Suspect
 from torchmatrix.wording import count, label
 
-_MOST_SUSPECTS, _MOST_NAMES = 3, 8
+_MOST_SUSPECTS, _MOST_NAMES = 3, 4
 _SAME_UP_TO_THERE = {
     What.DATA: "The weights were the same up to there.",
     What.MODE: "Weights and data were the same up to there.",
@@ -38,7 +38,8 @@ def explanation(answer: TrainingAnswer) -> Iterator[str]:
             first.detail if first.what is What.MODE else first.detail[:1].upper() + first.detail[1:]
         )  # a name leads
         measured = first.tensor or first.what is What.LEARNING_RATE
-        yield " ".join(filter(None, [detail and f"{detail}.", measured and _SAME_UP_TO_THERE.get(first.what)]))
+        same = _SAME_UP_TO_THERE.get(first.what) if measured else None
+        yield " ".join(filter(None, [detail and f"{detail}.", same]))
     if answer.verdict is Likeness.ROUNDING:
         yield from _rounding(answer)
     for name, side in (("OLD", answer.old), ("NEW", answer.new)):
@@ -76,11 +77,16 @@ def about_side(side: SideSeen) -> list[str]:
 
 
 def other_packages(answer: TrainingAnswer) -> str:
-    used = [name for name in answer.also_differs if name not in answer.not_imported]
-    said = [f"{name} {' -> '.join(each or 'none' for each in answer.also_differs[name])}" for name in used]
-    if unused := answer.not_imported:
-        names = ", ".join([*unused[:_MOST_NAMES], *(["..."] if unused[_MOST_NAMES:] else [])])
-        said.append(f"{count(len(unused), 'package')} that Python did not import ({names})")
+    used = {name: both for name, both in answer.also_differs.items() if name not in answer.not_imported}
+    said = [f"{name} {old} -> {new}" for name, (old, new) in used.items() if old and new]
+    groups = {
+        "that only OLD has": [name for name, (_, new) in used.items() if not new],
+        "that only NEW has": [name for name, (old, _) in used.items() if not old],
+        "that Python did not import": answer.not_imported,
+    }
+    for which, names in groups.items():
+        shown = ", ".join([*names[:_MOST_NAMES], *(["..."] if names[_MOST_NAMES:] else [])])
+        said += [f"{count(len(names), 'package')} {which} ({shown})"] if names else []
     return f"Also differs: {'; '.join(said)}." if said else "No other package differs."
 
 

@@ -1,0 +1,202 @@
+"""Which known issues reach a user's source, and which of its names the versions lack."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from torchmatrix.advice.obstacles import Obstacle, Way
+from torchmatrix.catalogue.hazards import ABSENT
+from torchmatrix.catalogue.names import History, NameIndex, load_names
+from torchmatrix.catalogue.settings import load_settings
+from torchmatrix.judge.verdicts import Applies, Problem
+from torchmatrix.matrix.known_issues import KnownIssue
+from torchmatrix.matrix.triggers import ArgumentTest, Sign, Trigger
+from torchmatrix.readers.source.facts import Call, Facts, Value
+from torchmatrix.readers.source.folder import read_source
+
+Seen = tuple[Applies, Sequence[str]]  # with the places that show it
+_MOST_PLACES = 10
+_HOOK = re.compile(r"on_\w+|\w+_(epoch|step)_end")  # a method that only the library would call
+
+
+class SourceJudge:
+    def __init__(self, facts: Facts, issues: Mapping[str, KnownIssue], names: NameIndex) -> None:
+        self.facts, self._issues, self._names = facts, issues, names
+        self._by_last_name: dict[tuple[str, str], list[Any]] = defaultdict(list)
+        used = [mention for mention in facts.mentions if not mention.only_imported]
+        kinds: Mapping[str, Sequence[Any]] = {
+            "mention": used,
+            "call": facts.calls,
+            "definition": facts.definitions,
+            "assignment": facts.assignments,
+        }
+        for kind, found in kinds.items():
+            for each in found:
+                self._by_last_name[kind, each.name.rpartition(".")[2]].append(each)
+
+    @property
+    def notes(self) -> list[str]:
+        unread = self.facts.unread
+        more = f", and {len(unread) - 3} more" if len(unread) > 3 else ""
+        return [f"Of the source, these were not read: {', '.join(unread[:3])}{more}."] if unread else []
+
+    def marked(self, problem: Problem) -> Problem:
+        issue = self._issues.get(problem.known_issue)
+        if problem.applies or (problem.decides and not (issue and issue.trigger)):
+            return problem
+        applies, places = self.reach_of(problem.known_issue)
+        return dataclasses.replace(problem, applies=applies, where=tuple(places))
+
+    def reach_of(self, known_issue: str) -> Seen:
+        """A fault of the import reaches any code. Of another with no trigger, the source cannot tell."""
+        issue = self._issues.get(known_issue)
+        if issue and issue.trigger:
+            return self.reach(issue.trigger)
+        return Applies.YES if issue and issue.status else Applies.MAYBE, ()
+
+    def reach(self, trigger: Trigger) -> Seen:
+        parts = [_best(map(self._seen, part)) for part in trigger]
+        applies = max((each for each, _ in parts), key=list(Applies).index)
+        places = dict.fromkeys(place for _, own in parts for place in own[:_MOST_PLACES])
+        return applies, [] if applies is Applies.NO else list(places)[:_MOST_PLACES]
+
+    def obstacles(self, versions: Mapping[str, str], names_of: Callable[[str], Sequence[str]]) -> list[Obstacle]:
+        """Each name or argument that the source uses, and these versions lack. A library goes by several names."""
+        places: dict[tuple[str, str, str], dict[str, None]] = defaultdict(dict)
+        used: dict[str, list[History]] = defaultdict(list)
+        packages = {}
+        for history, place in self._used:
+            root = history.name.partition(".")[0]
+            names = (root.replace("_", "-"), *names_of(history.package))
+            package = next((name for name in names if versions.get(name, ABSENT) != ABSENT), "")
+            if package and root not in self.facts.own_modules:
+                used[package].append(history)
+                if history.lacks(versions[package]):
+                    places[loss := loss_of(history, package, versions[package])][place] = None
+                    packages[loss] = package
+        return [
+            Obstacle(
+                Problem(loss[0], True, *loss[1:], applies=Applies.YES, where=tuple(own)[:_MOST_PLACES]),
+                rests_on=[],
+                ways={packages[loss]: _has_all(used[packages[loss]])},
+            )
+            for loss, own in places.items()
+        ]
+
+    @cached_property
+    def _used(self) -> list[tuple[History, str]]:
+        return list(self._uses())
+
+    def _uses(self) -> Iterator[tuple[History, str]]:
+        for mention in (each for each in self.facts.mentions if not each.guarded and each.name[0] != "?"):
+            yield from ((history, mention.place) for history in self._names.along(mention.name.replace("()", "")))
+        for call in (each for each in self.facts.calls if not each.guarded):
+            name = call.name.replace("()", "")
+            # A config's `trainer` is Lightning's only where LightningCLI reads it.
+            name = "lightning.Trainer" if name == "Trainer" and self._by_last_name["mention", "LightningCLI"] else name
+            histories = (self._names.history(f"{name}({argument})") for argument in call.arguments)
+            yield from ((history, call.place) for history in histories if history)
+        for method in self.facts.definitions:
+            if _HOOK.fullmatch(method.name) and not self._by_last_name["mention", method.name]:
+                histories = (self._names.history(f"{base}.{method.name}") for base in self._ancestors(method.bases))
+                for history in (each for each in histories if each and each.removed_in()):
+                    yield history.as_a_hook(), method.place
+
+    def _ancestors(self, bases: Sequence[str]) -> list[str]:
+        found = list(bases)
+        for base in found:  # grows
+            found += [each for each in self.facts.bases.get(base.rpartition(".")[2], ()) if each not in found]
+        return found
+
+    def _seen(self, sign: Sign) -> Seen:
+        package, _, last = sign.name.rpartition(".")
+        named = self.facts.calls if last == "*" else self._by_last_name[sign.kind, last]
+        found = [each for each in named if not package or self._is_from(package, each.name)]
+        applies, places = _best((_holds(sign, each), [each.place]) for each in found)
+        if sign.negated:
+            applies, places = list(Applies)[-1 - list(Applies).index(applies)], []
+        unseen = sign.kind == "unseen" or (sign.only_maybe and applies is Applies.YES)
+        return Applies.MAYBE if unseen else applies, places
+
+    def _is_from(self, package: str, name: str) -> bool:
+        """A name with no dot comes from a config, which does not say."""
+        return "." not in name or package in name.partition(".")[0]
+
+
+def judge_source(paths: Sequence[Path], issues: Iterable[KnownIssue]) -> SourceJudge:
+    return SourceJudge(read_source(paths), {issue.id: issue for issue in issues}, load_names(load_settings()))
+
+
+def _best(seen: Iterable[Seen]) -> Seen:
+    every = list(seen)
+    best = min((applies for applies, _ in every), key=list(Applies).index, default=Applies.NO)
+    return best, [place for applies, places in every if applies is best and best is not Applies.NO for place in places]
+
+
+def _holds(sign: Sign, found: Any) -> Applies:
+    if sign.kind == "call":
+        return max((_passes(test, found) for test in sign.tests), key=list(Applies).index, default=Applies.YES)
+    if sign.kind == "assignment":
+        return _of(found.value.literal == sign.value if found.value.is_literal else None)
+    return _of(sign.value is None or found.parameters == sign.value)
+
+
+def _passes(test: ArgumentTest, call: Call) -> Applies:
+    value = call.arguments.get(test.argument)
+    if value is None or (value.is_literal and value.literal is None):
+        left_open = call.open and value is None
+        return Applies.MAYBE if left_open else _of(test.test in ("absent", "!~"))
+    if not (value.is_literal or value.is_built):
+        return Applies.MAYBE
+    if test.test == "%":
+        return _is_no_multiple(value, call.arguments.get(str(test.operand), Value()))
+    return _of(_compares(test, value))
+
+
+def _compares(test: ArgumentTest, value: Value) -> bool | None:
+    operand: Any = test.operand
+    if "~" in test.test:
+        return bool(operand.search(value.text)) is (test.test == "~")
+    if test.test in ("given", "absent"):
+        return test.test == "given" and bool(value.is_built or value.literal)
+    if test.test == ">":
+        number = len(value.literal) if isinstance(value.literal, (list, tuple)) else value.literal
+        return bool(number > operand) if isinstance(number, (int, float)) and number >= 0 else None  # -1 is "all"
+    same = value.is_literal and type(value.literal) is type(operand) and value.literal == operand
+    return same is (test.test == "==")
+
+
+def _is_no_multiple(value: Value, unit: Value) -> Applies:
+    """A fraction is of an epoch, whose length the source does not show."""
+    whole = isinstance(value.literal, int) and isinstance(unit.literal, int) and unit.literal
+    return _of(bool(value.literal % unit.literal) if whole else None)  # type: ignore[operator]
+
+
+def _of(holds: bool | None) -> Applies:
+    return Applies.MAYBE if holds is None else Applies.YES if holds else Applies.NO
+
+
+def _has_all(histories: Sequence[History]) -> Way:
+    distinct = {each.marks: each for each in histories}.values()
+    return lambda release: not any(each.lacks(release.version) for each in distinct)
+
+
+def loss_of(history: History, package: str, version: str) -> tuple[str, str, str]:
+    """A title, a cause and a workaround. The version may be unknown."""
+    has = f", and this stack has {version}" if version else ""
+    if removed := history.removed_in(version):
+        cause = f"{package} had it before {removed}{has}."
+        return (
+            f"{history.shown} was removed in {package} {removed}",
+            cause,
+            f"Stop using it, or install '{package}<{removed}'.",
+        )
+    added = history.added_after(version)
+    cause = f"{package} has it from {added}{has}."
+    return f"{history.shown} needs {package} {added}", cause, f"Stop using it, or install '{package}>={added}'."

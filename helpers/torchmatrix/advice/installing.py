@@ -1,0 +1,117 @@
+"""The versions that a stack has once it is installed: pip's picks for a file, or those that a list shows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from torchmatrix.catalogue.hazards import ABSENT
+from torchmatrix.catalogue.releases import PYTHONS, Catalogue
+from torchmatrix.catalogue.resolving import Order, Resolution, resolve
+from torchmatrix.errors import BadInput
+from torchmatrix.matrix.ranges import admits, as_specifier, is_exact, lies_within, overlaps
+from torchmatrix.readers.listing import DOCKERFILE, FROZEN, INSTALL_LOG, LOCK, REPORT, Entry, Listing
+from torchmatrix.readers.stack import Stack, applies, in_order_of_use
+
+Changes = Mapping[str, str]  # a version or a range for each package, in place of what the stack has
+
+OLD_PIP = ("3.6", "3.7")  # pip 24.1, which refuses some old metadata, does not run on them
+_NO_PACKAGE = {"python", "pip", "wheel", "cudatoolkit", "pytorch-cuda", "cpuonly"}  # that could bring another along
+
+
+@dataclass(frozen=True)
+class Install:
+    order: Order
+    resolution: Resolution
+    versions: Mapping[str, str] = field(default_factory=dict)  # with "0" for what is known to be absent
+    uncatalogued: Mapping[str, str] = field(default_factory=dict)  # the ranges that no release in the catalogue meets
+
+
+class Installer:
+    def __init__(self, stack: Stack, listing: Listing, catalogue: Catalogue) -> None:
+        self.stack, self.catalogue, self._listing = stack, catalogue, listing
+        # `pip freeze` leaves out pip and setuptools. A list that has pip is of a whole environment.
+        self.fresh = not stack.resolved or (listing.kind == FROZEN and "pip" not in listing.seen)
+        partial = listing.kind in (REPORT, INSTALL_LOG) or "typing-extensions" not in listing.seen
+        self.whole = stack.complete or (not self.fresh and not partial)
+        self.strangers = listing.seen - {*catalogue.names} - _NO_PACKAGE
+        # A requirements file cannot choose the pip that installs it. An image or a conda environment can.
+        own_pip = [
+            str(e.wanted) for e in listing.entries if e.name == "pip" and (e.by_conda or listing.kind == DOCKERFILE)
+        ]
+        self.old_pip = "pip" in listing.in_the_image or any(each and lies_within(each, "<24.1") for each in own_pip)
+        self.named_python = stack.found.get("python", "")
+        fitting = [python for python in reversed(PYTHONS) if overlaps(self.named_python, f"=={python}.*")]
+        self.pythons = in_order_of_use(sorted(fitting, key=lambda each: (each in OLD_PIP, abs(int(each[2:]) - 11))))
+
+    def install(self, changes: Changes, python: str) -> Install:
+        entries = self._entries(python)
+        asked = {**self._ranges([each for each in entries if not each.constraint]), **changes}
+        asked |= {} if "torch" in asked else {"torch": ""}
+        # Nearly every package that the catalogue lacks brings NumPy along.
+        asked |= {"numpy": ""} if self.fresh and self.strangers and "numpy" not in asked else {}
+        missing = {name: wanted for name, wanted in asked.items() if not self._is_catalogued(name, wanted)}
+        unknown = {*missing, *(each.name for each in entries if each.from_source and each.name not in changes)}
+        unknown |= {name for name in self._listing.in_the_image if not asked.get(name)}
+        unknown |= set() if self.fresh else {*self.catalogue.names} - {*asked}
+        together = [name for name in asked if self.stack.resolved and is_exact(asked[name]) and name not in changes]
+        lenient = not self.fresh or self.old_pip or python in OLD_PIP
+        not_by_pip = {each.name for each in entries if each.by_conda or lenient}
+        limits = self._ranges([each for each in entries if each.constraint and each.name not in changes])
+        order = Order(
+            wanted={name: as_specifier(wanted) for name, wanted in asked.items() if name not in unknown},
+            extras={each.name: _extras(each) for each in entries if each.extras and not self.stack.resolved},
+            constraints={name: as_specifier(wanted) for name, wanted in limits.items()},
+            together=together,
+            left_alone=unknown,
+            not_by_pip=not_by_pip - {*changes},
+        )
+        resolution = resolve(self.catalogue, order, python)
+        versions = {**self._absent(asked, unknown), **resolution.versions}
+        versions |= {name: wanted for name, wanted in asked.items() if is_exact(wanted)}
+        versions |= {"python": self.named_python if is_exact(self.named_python) else f"{python}.99"}
+        return Install(order, resolution, versions, missing)
+
+    def listed(self, python: str) -> dict[str, str]:
+        """What the stack itself says of each package."""
+        return self._ranges([each for each in self._entries(python) if not each.constraint])
+
+    def _entries(self, python: str) -> list[Entry]:
+        def holds(entry: Entry) -> bool:
+            try:
+                return applies(entry, python)
+            except BadInput:  # only a minor package's marker can be faulty by now
+                return False
+
+        names = {*self.catalogue.names}
+        return [each for each in self._listing.entries if each.name in names and holds(each)]
+
+    def _ranges(self, entries: Sequence[Entry]) -> dict[str, str]:
+        ranges: dict[str, list[str]] = {}
+        for entry in entries:
+            ranges.setdefault(entry.name, []).extend(map(str, entry.wanted))
+        found = {name: self._one_range(clauses) for name, clauses in ranges.items()}
+        settled = self.stack.exact if self._listing.kind == LOCK else {}
+        return {name: settled.get(name, wanted) for name, wanted in found.items()}
+
+    def _one_range(self, clauses: Sequence[str]) -> str:
+        exact = [clause[2:] for clause in clauses if clause.startswith("==") and "*" not in clause]
+        wanted = ",".join(dict.fromkeys(clauses))
+        # A list of what is installed may show two copies. The first is the one that Python finds.
+        return exact[0] if exact and (self.stack.resolved or admits(wanted, exact[0])) else wanted
+
+    def _is_catalogued(self, name: str, wanted: str) -> bool:
+        """A range that nothing can meet is the resolver's to report."""
+        releases = reversed(self.catalogue.releases(name))
+        return any(admits(wanted, each.version) for each in releases) or not overlaps(wanted, wanted)
+
+    def _absent(self, asked: Changes, unknown: set[str]) -> dict[str, str]:
+        if not self.fresh:
+            return {name: ABSENT for name in self.catalogue.names if self.whole and name not in asked}
+        # A package that the catalogue lacks may bring any other along. setuptools is then new, which is no better.
+        candidates = ["setuptools"] if self.strangers and not self.stack.resolved else self.catalogue.names
+        return {name: ABSENT for name in candidates if name not in unknown}
+
+
+def _extras(entry: Entry) -> frozenset[str]:
+    return frozenset(filter(None, entry.extras.strip("[]").replace(" ", "").replace("_", "-").split(",")))

@@ -1,0 +1,133 @@
+"""What stops a stack before any training: a refusal by pip, a hazard, or a companion built for another torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from torchmatrix.advice.installing import Install
+from torchmatrix.catalogue.hazards import ABSENT, Hazard
+from torchmatrix.catalogue.releases import Catalogue, Metadata, version_of
+from torchmatrix.catalogue.resolving import Demand
+from torchmatrix.judge.verdicts import Problem
+from torchmatrix.matrix.ranges import admits
+from torchmatrix.wording import label
+
+Way = Callable[[Metadata], bool]  # whether this release of a package would be rid of an obstacle
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    problem: Problem
+    rests_on: Sequence[str]  # the packages whose versions make it
+    ways: Mapping[str, Way] = field(default_factory=dict)
+    add: Sequence[str] = ()  # requirements that remove it
+
+
+def from_hazards(hazards: Sequence[Hazard], versions: Mapping[str, str], fresh: bool) -> Iterator[Obstacle]:
+    for hazard in hazards:
+        if (condition := hazard.holding(versions)) and (fresh or not hazard.in_the_build):
+            shown = {name: versions[name].removesuffix(".99") for name in condition}
+            has = ", ".join(f"no {name}" if each == ABSENT else f"{name} {each}" for name, each in shown.items())
+            cause = f"{hazard.cause} This stack has {has}."
+            problem = Problem(hazard.title, True, cause, hazard.workaround, hazard.link, hazard.known_issue)
+            ways = {name: _out_of(hazard, versions, name) for name in condition if name != "python"}
+            yield Obstacle(problem, list(condition), ways, hazard.add)
+
+
+def _out_of(hazard: Hazard, versions: Mapping[str, str], name: str) -> Way:
+    return lambda release: not hazard.holding({**versions, name: release.version})
+
+
+def from_companions(catalogue: Catalogue, names: Sequence[str], versions: Mapping[str, str]) -> Iterator[Obstacle]:
+    """pip keeps these together, but a second install or --no-deps does not."""
+    for name in names:
+        release = catalogue.release(name, versions[name]) if name in versions and "torch" in versions else None
+        if release and not admits(wanted := release.range_of("torch"), torch := _final(versions["torch"])):
+            fitting = built_for(catalogue, name, torch)
+            problem = Problem(
+                f"{name} {release.version} is built for torch{wanted}, and cannot be loaded with torch {torch}",
+                decides=True,
+                cause="Its compiled operators load only into the torch that they were built against.",
+                workaround=f"Install {name}=={fitting}." if fitting else f"Install torch{wanted}.",
+            )
+            yield Obstacle(problem, [name, "torch"], {name: _declares("torch", torch), "torch": _within(wanted)})
+
+
+def built_for(catalogue: Catalogue, name: str, torch: str) -> str:
+    """The companion's newest release for this torch, if it has one."""
+    releases = (each for each in reversed(catalogue.releases(name)) if "yanked" not in each.marks)
+    return next((each.version for each in releases if (own := each.range_of("torch")) and admits(own, torch)), "")
+
+
+def from_conflict(catalogue: Catalogue, install: Install, pythons: str) -> Obstacle:
+    """`pythons` says in words which were tried."""
+    python, demands = install.resolution.python, list({(d.name, d.by): d for d in install.resolution.conflict}.values())
+    pinned = {
+        name: install.versions[name] for name in install.order.wanted if install.versions.get(name, ABSENT) != ABSENT
+    }
+    involved = dict.fromkeys(name for each in demands for name in (each.by, each.name) if name)
+    movable = [name for name in involved if install.order.wanted.get(name)] or list(
+        filter(install.order.wanted.get, install.order.wanted)
+    )
+    ways = {name: _fits_beside(catalogue, name, pinned, demands, python) for name in movable}
+    for demand in demands:
+        fitting = [each for each in catalogue.releases(demand.name) if admits(demand.wanted, each.version)]
+        if fitting and not any(each.serves(python) for each in fitting):
+            title = f"{demand.name}{demand.wanted} has no release for {pythons} on Linux, so pip refuses this file"
+            cause = f"{_asker(demand)} asks for it."
+            return Obstacle(Problem(title, True, cause, _pythons_of(fitting[-1])), [demand.name], ways)
+        if fitting and all("refused" in each.marks for each in fitting) and demand.name not in install.order.not_by_pip:
+            title = f"pip refuses {demand.name} {fitting[-1].version}, whose metadata is not valid"
+            cause = "It declares a range such as torch>=1.9.*, which pip has not accepted since 24.1."
+            return Obstacle(Problem(title, True, cause, "Install it with 'pip<24.1', or with uv."), ["pip"], ways)
+    wishes = "; ".join(
+        f"{_asker(each)} needs {each.name}{each.wanted}" for each in demands[:5] if each.wanted or not each.by
+    )
+    names = ", ".join(dict.fromkeys(each.name for each in demands))
+    title = f"No release of {names} meets every requirement, so pip refuses this file"
+    return Obstacle(Problem(title, True, f"{wishes}."), [], ways)
+
+
+def _pythons_of(release: Metadata) -> str:
+    minors = release.wheels.split() if release.wheels != "*" else []
+    serving = f"3.{minors[0]} to 3.{minors[-1]}" if minors else release.python
+    return f"Use Python {serving}." if serving else ""
+
+
+def _asker(demand: Demand) -> str:
+    return label({demand.by: demand.by_version}) if demand.by else "The file"
+
+
+def _fits_beside(
+    catalogue: Catalogue, name: str, pinned: Mapping[str, str], demands: Sequence[Demand], python: str
+) -> Way:
+    """Only the packages of the conflict are looked at. The resolver decides on the rest."""
+    of_it = [each.wanted for each in demands if each.name == name and each.by]
+    by_others = {each.name: each.wanted for each in demands if each.by != name and each.name != name}
+
+    def fits(release: Metadata) -> bool:
+        own = {other: str(wanted) for other, wanted, _ in release.needs(python) if other in by_others}
+        return all(admits(wanted, release.version) for wanted in of_it) and all(
+            any(admits(wanted, v) and admits(by_others[other], v) for v in _versions(catalogue, other, pinned))
+            for other, wanted in own.items()
+        )
+
+    return fits
+
+
+def _versions(catalogue: Catalogue, name: str, pinned: Mapping[str, str]) -> list[str]:
+    return [pinned[name]] if name in pinned else [each.version for each in reversed(catalogue.releases(name))]
+
+
+def _declares(name: str, version: str) -> Way:
+    return lambda release: admits(release.range_of(name), version)
+
+
+def _within(wanted: str) -> Way:
+    return lambda release: admits(wanted, release.version)
+
+
+def _final(version: str) -> str:
+    """A vendor's build, such as 2.1.0a0, stands for its release."""
+    return version_of(version).base_version

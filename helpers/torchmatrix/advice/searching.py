@@ -1,0 +1,151 @@
+"""Searches for the fewest changes after which a stack resolves, and is expected to work. torch moves last."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from torchmatrix.advice.choices import nearest_working
+from torchmatrix.advice.expecting import Expectation
+from torchmatrix.advice.installing import Changes
+from torchmatrix.advice.obstacles import Way
+from torchmatrix.advice.outlook import Forecaster, Outlook
+from torchmatrix.catalogue.hazards import ABSENT
+from torchmatrix.catalogue.releases import Metadata
+from torchmatrix.judge.verdicts import Verdict
+from torchmatrix.matrix.ranges import admits, is_exact, overlaps, probes, series
+
+_MOST_TRIES = 25  # that keep torch, and as many again that move it
+_MOST_CHANGES = 8
+
+
+def smallest_mend(forecaster: Forecaster, start: Outlook) -> tuple[Changes, Outlook] | None:
+    return _Search(forecaster, start).run()
+
+
+class _Search:
+    def __init__(self, forecaster: Forecaster, start: Outlook) -> None:
+        self._forecaster, self._start, self._python = forecaster, start, start.install.resolution.python
+        self._listed = forecaster.installer.listed(self._python)
+        self._subjects = ("torch", *forecaster.adviser.matrix.distributions)
+
+    def run(self) -> tuple[Changes, Outlook] | None:
+        queue: list[tuple[tuple[bool, int, int, int], int, Changes]] = []
+        seen, order, tries = {frozenset[tuple[str, str]]()}, itertools.count(), {False: 0, True: 0}
+        changes: Changes = {}
+        outlook = self._start
+        while outlook.expected is not Verdict.WORKS:
+            for step in self._steps(outlook, changes):
+                if len(more := {**changes, **step}) <= _MOST_CHANGES and frozenset(more.items()) not in seen:
+                    seen.add(frozenset(more.items()))
+                    heapq.heappush(queue, (self._cost(more), next(order), more))
+            while queue and tries[queue[0][0][0]] >= _MOST_TRIES:
+                heapq.heappop(queue)
+            if not queue:
+                return None
+            cost, _, changes = heapq.heappop(queue)
+            tries[cost[0]] += 1
+            outlook = self._forecaster.outlook(changes, self._python)
+        return self._without_needless(changes, outlook)
+
+    def _without_needless(self, changes: Changes, outlook: Outlook) -> tuple[Changes, Outlook]:
+        """A later change may have mended what an earlier one was for."""
+        for name in list(changes)[:-1]:
+            fewer = {other: wanted for other, wanted in changes.items() if other != name}
+            if (found := self._forecaster.outlook(fewer, self._python)).expected is Verdict.WORKS:
+                changes, outlook = fewer, found
+        return changes, outlook
+
+    def _cost(self, changes: Changes) -> tuple[bool, int, int, int]:
+        """A library's move to another series changes how it trains, so that weighs more than any pins beside it."""
+        steps = {name: self._distance(name, wanted) for name, wanted in changes.items() if is_exact(wanted)}
+        jumps = sum(steps.get(name, 0) for name in self._subjects)
+        return "torch" in changes, jumps, len(changes), sum(steps.values())
+
+    def _distance(self, name: str, version: str) -> int:
+        """Twice the number of series that it crosses, and one more for a downgrade."""
+        low, high = sorted(map(series, (version, self._now(name, self._start))))
+        crossed = {
+            own for each in self._forecaster.catalogue.releases(name) if low < (own := series(each.version)) <= high
+        }
+        return 2 * len(crossed) + (series(version) < high)
+
+    def _steps(self, outlook: Outlook, changes: Changes) -> Iterator[Changes]:
+        """Each removes the first thing that is in the way."""
+        if outlook.obstacles:
+            first = outlook.obstacles[0]
+            if first.add:
+                yield self._added([text for each in outlook.obstacles for text in each.add], changes)
+                yield self._added(first.add, changes)
+            for name, way in first.ways.items():
+                yield from self._moves(name, way, outlook)
+        elif unproven := next((each for each in outlook.expectations if each.expected is not Verdict.WORKS), None):
+            for name in unproven.asked:
+                yield from self._moves(name, self._works_with(unproven, name), outlook)
+            if not changes and (far := nearest_working(self._forecaster.adviser.without_packages(), outlook.stack)):
+                yield {name: version for name, version in far.stack.items() if version != outlook.stack[name]}
+        elif outlook.install.resolution.to_compile and changes:
+            yield from self._moves(outlook.install.resolution.to_compile[0], lambda release: True, outlook)
+
+    def _added(self, texts: Sequence[str], changes: Changes) -> Changes:
+        """Within the file's own range, where they overlap."""
+        added: dict[str, str] = {}
+        for each in map(Requirement, texts):
+            own, wanted = (
+                added.get(each.name, changes.get(each.name, self._listed.get(each.name, ""))),
+                str(each.specifier),
+            )
+            if wanted.startswith("==") and "*" not in wanted:
+                added[each.name] = wanted[2:]
+            elif not (is_exact(own) and admits(wanted, own)):
+                kept = own.split(",") if own and not is_exact(own) and overlaps(own, wanted) else []
+                added[each.name] = ",".join(dict.fromkeys(filter(None, [*kept, *wanted.split(",")])))
+        return added
+
+    def _works_with(self, unproven: Expectation, name: str) -> Way:
+        measured = {*map(series, self._forecaster.adviser.measured_versions(name))}
+
+        def works(release: Metadata) -> bool:
+            pair = {**unproven.asked, name: release.version}
+            if series(release.version) not in measured or not self._declare_each_other(pair):
+                return False
+            return all(each.expected is Verdict.WORKS for each in self._forecaster.expecter.of_stack(pair))
+
+        return works
+
+    def _declare_each_other(self, pair: Mapping[str, str]) -> bool:
+        releases = filter(None, itertools.starmap(self._forecaster.catalogue.release, pair.items()))
+        return all(admits(each.range_of("torch", self._python), pair["torch"]) for each in releases)
+
+    def _moves(self, name: str, way: Way, outlook: Outlook) -> Iterator[Changes]:
+        """To the nearest newer series that is rid of it, and the nearest older. Within a series, to its newest."""
+        if outlook.install.versions.get(name) == ABSENT and name not in outlook.install.order.wanted:
+            return
+        now, adviser = Version(self._now(name, outlook)), self._forecaster.adviser
+        usable = [
+            each
+            for each in self._forecaster.catalogue.releases(name)
+            if each.number != now
+            and not each.number.is_prerelease
+            and not {"yanked", "refused"} & {*each.marks.split()}
+            if each.serves(self._python) and not each.must_be_compiled(self._python)
+            if not adviser.is_compromised(name, each.version)
+        ][::-1]
+        newer = sorted((each for each in usable if each.number > now), key=lambda each: series(each.version))
+        for releases in (newer, [each for each in usable if each.number < now]):
+            if found := next(filter(way, releases), None):
+                # A library that is listed under both of its names moves under both.
+                twins = [other for other in adviser.names_of(name) if is_exact(self._listed.get(other, ""))]
+                yield dict.fromkeys([name, *twins], found.version)
+
+    def _now(self, name: str, outlook: Outlook) -> str:
+        """Where nothing resolved, the newest version in its range."""
+        if (version := outlook.install.versions.get(name, ABSENT)) != ABSENT:
+            return version
+        wanted = outlook.install.order.wanted.get(name, "")
+        known = [*probes([wanted]), *(each.version for each in self._forecaster.catalogue.releases(name))]
+        return next((each for each in reversed(known) if admits(wanted, each)), known[-1])

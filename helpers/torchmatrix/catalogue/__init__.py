@@ -1,0 +1,1 @@
+"""The shipped facts about every release that an answer may need, and resolving against them offline."""

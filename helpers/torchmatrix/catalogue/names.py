@@ -1,0 +1,110 @@
+"""Which series of a package have a name or an argument. Only those that came or went are kept."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from torchmatrix.catalogue import files
+from torchmatrix.catalogue.settings import Settings
+from torchmatrix.matrix.ranges import series
+
+FILE = "names.json"
+PRESENT, MISSING, UNSEEN = "+", "-", "?"  # unseen where a module makes up its names, or a function takes any keyword
+
+
+class Names(msgspec.Struct, frozen=True, array_like=True):
+    """A package's first record has its releases, the newest of each series, in place of names."""
+
+    marks: str  # one for each of those releases
+    names: tuple[str, ...]  # such as "torch._six" and "pytorch_lightning.Trainer(gpus)"
+
+
+@dataclass(frozen=True)
+class History:
+    package: str  # the distribution
+    name: str
+    releases: Sequence[str]
+    marks: str
+
+    def lacks(self, version: str) -> bool:
+        """Whether this release is known to lack it. A patch release may add a name, and does not remove one."""
+        place = self._place(version)
+        return place is not None and self.marks[place] == MISSING
+
+    def has(self, version: str) -> bool:
+        place = self._place(version)
+        return place is not None and self.marks[place] == PRESENT
+
+    def removed_in(self, version: str = "") -> str:
+        """The series, such as 2.0, that removed it: the last such, or the last up to `version`. Empty if none."""
+        place = self._place(version) if version else None
+        marks = self.marks if place is None else self.marks[: place + 1]
+        return self._series(marks.rfind(PRESENT) + 1) if PRESENT in marks and marks[-1] != PRESENT else ""
+
+    def added_after(self, version: str = "") -> str:
+        """The series that added it: the first such, or the first after `version`. Empty if none."""
+        start = (self._place(version) or 0) if version else 0
+        place = self.marks.find(PRESENT, start)
+        return self._series(place) if place > start else ""
+
+    def as_a_hook(self) -> History:
+        """A class's source does show all of the hooks that it has. One that is yet to come does no harm."""
+        end = self.marks.rfind(PRESENT) + 1
+        return dataclasses.replace(self, marks=self.marks[:end] + MISSING * len(self.marks[end:]))
+
+    @property
+    def shown(self) -> str:
+        holder, _, argument = self.name.rstrip(")").partition("(")
+        return f"The argument {argument} of {holder}" if argument else holder
+
+    def _place(self, version: str) -> int | None:
+        """A release that is newer than all counts as the newest."""
+        known = list(map(series, self.releases))
+        wanted = min(series(version), known[-1])
+        return known.index(wanted) if wanted in known else None
+
+    def _series(self, place: int) -> str:
+        return ".".join(map(str, series(self.releases[place])))
+
+
+class _File(msgspec.Struct):
+    packages: dict[str, list[Names]]
+
+
+class NameIndex:
+    def __init__(self, packages: Mapping[str, Sequence[Names]], settings: Settings) -> None:
+        self.packages = packages
+        self._known = {
+            name: (package, each.marks) for package, own in packages.items() for each in own[1:] for name in each.names
+        }
+        self._other_paths = {path: to for each in settings.names.values() for path, to in each.also_as.items()}
+
+    def history(self, name: str) -> History | None:
+        """Of just this name, under any of its import paths."""
+        if (found := self._known.get(self.canonical(name))) is None:
+            return None
+        return History(found[0], name, self.packages[found[0]][0].names, found[1])
+
+    def along(self, name: str) -> Iterator[History]:
+        """Of each module or class on the way to a name, and then of the name itself."""
+        parts = name.split(".")
+        return filter(None, (self.history(".".join(parts[:length])) for length in range(2, len(parts) + 1)))
+
+    def ending_with(self, end: str) -> list[History]:
+        """Such as "Trainer(gpus)". The shortest path first."""
+        return list(filter(None, map(self.history, sorted((n for n in self._known if n.endswith(f".{end}")), key=len))))
+
+    def canonical(self, name: str) -> str:
+        for path, to in self._other_paths.items():
+            if name.startswith(path) and name[len(path) : len(path) + 1] in ("", ".", "("):
+                return to + name[len(path) :]
+        return name
+
+
+def load_names(settings: Settings) -> NameIndex:
+    path = files.path_of(FILE)
+    return NameIndex(files.read(path, _File).packages if path.is_file() else {}, settings)

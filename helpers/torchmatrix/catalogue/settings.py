@@ -1,0 +1,50 @@
+"""What the catalogue holds, as catalogue/settings.toml says."""
+
+from __future__ import annotations
+
+import msgspec
+
+from torchmatrix.catalogue import files
+from torchmatrix.matrix.toml_file import reading
+
+
+class _Table(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
+    pass
+
+
+class ProbeTorch(_Table, frozen=True):
+    torch: str
+    python: str
+    always: bool = False
+
+
+class FirstUse(_Table, frozen=True):
+    code: str = ""  # in which {module} stands for the one that the distribution is imported by
+    like: str = ""  # another package, whose code it shares
+    since: str = "0"
+    newest_of_each_series: bool = False
+    torches: tuple[str, ...] = ()  # in place of those that it declares
+    also: tuple[str, ...] = msgspec.field(default=(), name="with")
+
+
+class NamedFiles(_Table, frozen=True):
+    since: str
+    files: tuple[str, ...]  # in which * stands for any text
+    also_as: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class Settings(_Table, frozen=True):
+    companions: tuple[str, ...] = ()
+    work_without_torch: tuple[str, ...] = ()
+    others: tuple[str, ...] = ()
+    built_for_torch: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    not_judged: tuple[str, ...] = ()
+    probe_torches: tuple[ProbeTorch, ...] = ()
+    probes: dict[str, FirstUse] = msgspec.field(default_factory=dict)
+    names: dict[str, NamedFiles] = msgspec.field(default_factory=dict)
+
+
+def load_settings() -> Settings:
+    with reading(files.path_of("settings.toml"), files.FORMAT) as data:
+        return msgspec.convert(data, Settings)

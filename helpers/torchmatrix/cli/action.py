@@ -1,0 +1,56 @@
+"""What the GitHub Action runs: one command, with its answer added to the job's summary."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+
+import click
+
+from torchmatrix.errors import Exit
+
+_COMMANDS = ("test", "compare", "check")
+_MOST_SHOWN = 200_000  # characters. GitHub drops a step's summary that is over 1 MiB
+
+
+def main() -> int:
+    """The inputs come in variables, and are split into words here, so that no shell ever reads them."""
+    command = os.environ.get("INPUT_COMMAND", "").strip()
+    try:
+        if command not in _COMMANDS:
+            raise ValueError(f"the command must be one of {', '.join(_COMMANDS)}")
+        words = [command, *shlex.split(os.environ.get("INPUT_ARGUMENTS", "").replace("\\\n", " "))]
+    except ValueError as error:
+        click.echo(f"torchmatrix: cannot read the action's inputs: {error}. Correct them in the workflow.", err=True)
+        return Exit.BAD_INPUT
+    status, output = _run(words)
+    shown = f"$ torchmatrix {shlex.join(words)}\n{output[-_MOST_SHOWN:]}"
+    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", shown)))
+    ending = {Exit.OK: "good", Exit.BAD_INPUT: "bad input", Exit.NOTHING_RAN: "no answer"}
+    title = f"### torchmatrix {command}: {next((word for code, word in ending.items() if code == status), 'bad')}"
+    _append("GITHUB_STEP_SUMMARY", f"{title}\n\n{fence}text\n{shown.rstrip()}\n{fence}\n")
+    _append("GITHUB_OUTPUT", f"status={status}\n")
+    return status
+
+
+def _run(words: list[str]) -> tuple[int, str]:
+    command, lines = [sys.executable, "-m", "torchmatrix", *words], []
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+    ) as process:
+        for line in process.stdout or ():
+            click.echo(line, nl=False)
+            lines.append(line)
+    return process.returncode, "".join(lines)
+
+
+def _append(variable: str, text: str) -> None:
+    with open(os.environ.get(variable) or os.devnull, "a", encoding="utf-8") as file:
+        file.write(text)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,74 @@
+"""torchmatrix explain."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import click
+
+from torchmatrix.advice.adviser import Adviser, Question
+from torchmatrix.advice.archive import Archive
+from torchmatrix.advice.explain import Explained, explain
+from torchmatrix.catalogue.releases import load_catalogue
+from torchmatrix.cli import options
+from torchmatrix.cli.printing import say, say_json, say_line
+from torchmatrix.errors import Exit
+from torchmatrix.judge.judge import Judge
+from torchmatrix.matrix.definition import load_matrix
+from torchmatrix.readers.errors import read_error
+from torchmatrix.readers.pasted_text import read_stream, read_text
+from torchmatrix.wording import label
+
+
+@click.command("explain")
+@click.argument("file", default="-")
+@options.json_option
+def command(file: str, as_json: bool) -> None:
+    """Name the version fault behind a traceback or a bug report, and its mend.
+
+    Without FILE it reads standard input.
+
+    Exit status: 0, a cause was found; 2, bad input; 3, the error is not known to be about versions.
+    """
+    source = "standard input" if file == "-" else file
+    if file == "-" and sys.stdin.isatty():
+        say("Paste the error, and then press Ctrl-D.", err=True)
+    text = read_stream(sys.stdin.buffer, source) if file == "-" else read_text(Path(file))
+    matrix = load_matrix()
+    error = read_error(matrix, text, source, {"torch", *matrix.distributions, *load_catalogue().names})
+    answer = explain(Adviser(Archive(Judge(matrix), ()), Question()), error)
+    if as_json:
+        say_json(answer)
+    else:
+        _print(answer)
+    raise SystemExit(Exit.OK if answer.causes else Exit.NOTHING_RAN)
+
+
+def _print(answer: Explained) -> None:
+    if not answer.causes:
+        say("No known version fault gives this error, so it may not be about versions at all.")
+        say("`torchmatrix check` judges the stack, and `torchmatrix bisect` shows whether a version is to blame.")
+    for number, cause in enumerate(answer.causes):
+        say(f"{'Or else' if number else 'CAUSE' if cause.confirmed else 'LIKELY CAUSE'}: {cause.title}")
+        say(f"Why: {cause.cause} {cause.link}", 2)
+        if cause.versions:
+            say(f"Versions: {'; or '.join(map(_ranges, cause.versions))}", 2)
+        say(f"Mend: {cause.mend}", 2)
+        if cause.command:
+            say_line(cause.command, 4)
+        say()
+    if answer.causes:
+        named = {name for cause in answer.causes for each in cause.versions for name in each} | {"torch", "lightning"}
+        shown = label({name: version for name, version in answer.shown.items() if name in named})
+        say(
+            f"The text shows {shown}." if shown else "The text shows none of these versions. Add `pip list` to be sure."
+        )
+
+
+def _ranges(condition: Mapping[str, str]) -> str:
+    def words(name: str, wanted: str) -> str:
+        return " or ".join(f"no {name}" if each == "==0" else f"{name} {each}".strip() for each in wanted.split("|"))
+
+    return ", with ".join(words(*each) for each in condition.items())

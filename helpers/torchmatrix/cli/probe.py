@@ -1,0 +1,31 @@
+"""torchmatrix probe."""
+
+from __future__ import annotations
+
+import click
+
+from torchmatrix.catalogue.hazards import load_hazards
+from torchmatrix.catalogue.probes import load_probes, mispredicted
+from torchmatrix.catalogue.releases import load_catalogue
+from torchmatrix.cli import options
+from torchmatrix.cli.printing import Notes, say, say_line, say_list
+from torchmatrix.errors import Exit
+from torchmatrix.experiments.probing import probe_releases
+from torchmatrix.matrix.definition import load_matrix
+from torchmatrix.session.runner import Session
+
+
+@click.command("probe")
+@click.argument("packages", nargs=-1)
+def command(packages: tuple[str, ...]) -> None:
+    """Import and use each release that the catalogue has not probed, on an old and a new torch.
+
+    Exit status: 0, the recorded hazards predict every probe; 1, they do not.
+    """
+    session = Session(load_matrix(), options.setup_for_commands(False), Notes())
+    probe_releases(session, packages, lambda name, probe: say_line(probe.summary(name), 0))
+    wrong = list(mispredicted(load_probes(), load_hazards(), load_catalogue().names))
+    say_list("hazards.toml does not predict these. Trace each, and record it there", wrong)
+    if not wrong:
+        say("The recorded hazards predict every probe.")
+    raise SystemExit(Exit.RED if wrong else Exit.OK)

@@ -1,0 +1,180 @@
+"""Refreshes the catalogue's names: reads the newest release of each series with griffe, which imports nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import fnmatch
+import logging
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import griffe
+from packaging.version import Version
+
+from torchmatrix.catalogue import files
+from torchmatrix.catalogue.names import FILE, MISSING, PRESENT, UNSEEN, NameIndex, Names
+from torchmatrix.catalogue.settings import NamedFiles, Settings
+from torchmatrix.environments.archives import opened
+from torchmatrix.environments.cataloguing import THREADS, best_file, usable_releases
+from torchmatrix.environments.releases import Release
+from torchmatrix.matrix.definition import Matrix
+from torchmatrix.matrix.ranges import series
+
+_UNREADABLE = (griffe.AliasResolutionError, griffe.CyclicAliasError, ValueError)
+_MAKES_UP_NAMES = re.compile(
+    r"\bimport \*|\bglobals\(\)(\[|\.update)|\bsys\.modules\[|\bsetattr\((sys\.|this|mod)|^\s*def __getattr__\(\w+[:)]",
+    re.MULTILINE,
+)
+_DEEPEST_CLASS = 4  # a class is listed under import paths up to this long, and where it is defined
+
+
+@dataclass
+class _Surface:
+    """What one release holds."""
+
+    names: set[str] = field(default_factory=set)
+    borrowed: set[str] = field(default_factory=set)  # those of them that a module imports from another package
+    closed: set[str] = field(default_factory=set)  # modules, and "callable(", of which every name has been seen
+
+    def mark(self, name: str) -> str:
+        if name in self.names:
+            return PRESENT
+        holder = name.partition("(")[0] + "(" if "(" in name else name.rpartition(".")[0]
+        return MISSING if holder in self.closed else UNSEEN
+
+
+class _WithoutImportsInClasses(griffe.Extension):
+    """griffe stops at a dataclass whose body imports from a module that was not unpacked."""
+
+    def on_class_members(self, *, cls: griffe.Class, **_: Any) -> None:
+        for name in [name for name, member in cls.members.items() if member.is_alias]:
+            del cls.members[name]
+
+
+def refresh_names(matrix: Matrix, settings: Settings, old: NameIndex, say: Callable[[str], None]) -> None:
+    """A package is read again, whole, when it has a new series."""
+    packages = {}
+    for package, wanted in settings.names.items():
+        every = (each for each in usable_releases(matrix, package) if Version(each.version) >= Version(wanted.since))
+        releases = list({series(each.version): each for each in every if not each.yanked}.values())
+        known = old.packages.get(package)
+        if known and list(map(series, known[0].names)) == [series(each.version) for each in releases]:
+            packages[package] = list(known)
+            continue
+        say(f"{package}: reading the names of {len(releases)} series")
+        with tempfile.TemporaryDirectory() as work, ThreadPoolExecutor(THREADS) as pool:
+            folders = [Path(work, each.version) for each in releases]
+            modules = pool.map(_unpack, releases, [wanted] * len(releases), folders)
+            surfaces = list(map(_read, folders, modules))
+        packages[package] = [Names("", tuple(each.version for each in releases)), *_changes(surfaces)]
+    files.write(FILE, datetime.datetime.now(datetime.timezone.utc).date().isoformat(), packages)
+
+
+def _changes(surfaces: Sequence[_Surface]) -> Iterator[Names]:
+    """Without the names that only come and go with what holds them."""
+    every = {name for surface in surfaces for name in surface.names - surface.borrowed}
+    marks = {name: "".join(each.mark(name) for each in surfaces) for name in every}
+    grouped: dict[str, list[str]] = {}
+    for name, own in sorted(marks.items()):
+        holder = marks.get(name.partition("(")[0] if "(" in name else name.rpartition(".")[0], PRESENT * len(own))
+        telling = MISSING in own or (own[-1] != PRESENT and "(" not in name)  # the latter, a method that has gone
+        if telling and any(mine != PRESENT and theirs == PRESENT for mine, theirs in zip(own, holder)):
+            grouped.setdefault(own, []).append(name)
+    return (Names(own, tuple(names)) for own, names in sorted(grouped.items()))
+
+
+def _unpack(release: Release, wanted: NamedFiles, folder: Path) -> dict[str, bool]:
+    """Returns every module that the release has, and whether it was written to the folder."""
+    file, tops, modules = best_file(release), {pattern.partition("/")[0] for pattern in wanted.files}, {}
+    assert file is not None
+    with opened(file, whole=any(pattern.count("/") == 1 and "*" in pattern for pattern in wanted.files)) as archive:
+        for name in archive.names:
+            shape = re.fullmatch(r"((\w+)(/\w+)*?)(/__init__)?(\.py|(\.[\w-]+)?\.so)", name)
+            if not shape or shape[2] not in tops:
+                continue
+            parts = shape[1].split("/")
+            modules.update(
+                {".".join(parts[:n]): False for n in range(1, len(parts) + 1) if ".".join(parts[:n]) not in modules}
+            )
+            if name.endswith(".py") and any(fnmatch.fnmatchcase(name, pattern) for pattern in wanted.files):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                # With that line, griffe would take the package for a namespace, and pass over its __init__.py.
+                (folder / name).write_bytes(re.sub(rb"\S*declare_namespace\(__name__\)", b"pass", archive.read(name)))
+                modules[".".join(parts)] = True
+            elif name.endswith(".so") and len(parts) == 2:  # or griffe would take its name for an alias of itself
+                (folder / parts[0]).mkdir(parents=True, exist_ok=True)
+                (folder / f"{shape[1]}.py").touch()
+    for inner in filter(Path.is_dir, list(folder.rglob("*"))):
+        (inner / "__init__.py").touch()
+    return modules
+
+
+def _read(folder: Path, modules: dict[str, bool]) -> _Surface:
+    logging.getLogger("griffe").setLevel(logging.CRITICAL)
+    extensions = griffe.load_extensions(_WithoutImportsInClasses())
+    loader = griffe.GriffeLoader(extensions=extensions, search_paths=[folder], allow_inspection=False)
+    surface = _Surface(set(modules))
+    tops = [name for name in modules if "." not in name and (folder / name).is_dir()]
+    loaded = [loader.load(top, try_relative_path=False) for top in tops]
+    loader.resolve_aliases(implicit=True, external=False)
+    for module in (each for top in loaded for each in _modules_in(top) if modules.get(each.path)):
+        if not _MAKES_UP_NAMES.search(module.source):
+            surface.closed.add(module.path)
+        for name, member in list(module.members.items()):
+            if not name.startswith("__") and not name.endswith("*"):
+                _add(surface, f"{module.path}.{name}", member)
+    return surface
+
+
+def _modules_in(module: Any) -> Iterator[Any]:
+    yield module
+    for member in list(module.members.values()):
+        if not member.is_alias and member.is_module:
+            yield from _modules_in(member)
+
+
+def _add(surface: _Surface, path: str, member: Any) -> None:
+    surface.names.add(path)
+    if member.is_alias and member.target_path.partition(".")[0] not in member.modules_collection.members:
+        surface.borrowed.add(path)
+    # A class that another module merely uses is no part of that module's interface.
+    offered = not member.is_alias or (member.parent.is_init_module and path.count(".") < _DEEPEST_CLASS)
+    with contextlib.suppress(*_UNREADABLE):
+        target = member.final_target if member.is_alias else member
+        if offered and target.is_function:
+            _add_arguments(surface, path, target)
+        elif offered and target.is_class:
+            _add_class(surface, path, target)
+
+
+def _add_class(surface: _Surface, path: str, found: Any) -> None:
+    """A class is never closed, since its instances have more attributes than its source shows."""
+    for name, member in found.all_members.items():
+        with contextlib.suppress(*_UNREADABLE):
+            if name == "__init__" and member.is_function:
+                _add_arguments(surface, path, member, sees_all=_inherits_in_sight(found))
+            elif not name.startswith("_"):
+                surface.names.add(f"{path}.{name}")
+                if member.is_function:
+                    _add_arguments(surface, f"{path}.{name}", member)
+
+
+def _inherits_in_sight(found: Any) -> bool:
+    """A dataclass takes the fields of its bases, and `__new__` may take what `__init__` does not."""
+    own = "__init__" in found.members and "dataclass" not in found.labels
+    return (own or len(found.resolved_bases) == len(found.bases)) and "__new__" not in found.all_members
+
+
+def _add_arguments(surface: _Surface, path: str, function: Any, sees_all: bool = True) -> None:
+    kinds = {each.name: each.kind for each in function.parameters if each.name not in ("self", "cls")}
+    starred = (griffe.ParameterKind.var_keyword, griffe.ParameterKind.var_positional)
+    surface.names.update(f"{path}({name})" for name, kind in kinds.items() if kind not in starred)
+    renames = any(re.search("deprecat|legacy|rename|overload", str(each.value)) for each in function.decorators)
+    if sees_all and starred[0] not in kinds.values() and not renames:
+        surface.closed.add(f"{path}(")

@@ -1,0 +1,105 @@
+"""A pasted traceback or bug report: its errors, the packages in its frames, and the versions that it shows."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from torchmatrix.errors import BadInput
+from torchmatrix.matrix.definition import Matrix
+from torchmatrix.readers.recognise import read_stack
+from torchmatrix.readers.stack import Stack
+
+_LONGEST_LINE, _MOST_LINES = 1000, 5000  # of a longer log, the start and the end are read
+_PREFIX = re.compile(r"^(?:> ?|\[(?:rank|default) ?\d+\]: ?|E {3}|[│|] |\d{4}-\d\d-\d\dT[\d:.]+Z )+")
+_FRAME = re.compile(r'File "?([^",]+)"?(?:, line |:)\d+|^(\S+\.py):\d+(?::? in |: \w+$)|^(\S+\.py) in \w+\(')
+_INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\](\w+)")
+_MISSING = {
+    "argument": re.compile(r"([\w.]+)\(\) got an unexpected keyword argument '(\w+)'"),
+    "name": re.compile(
+        r"cannot import name '(?P<name>\w+)' from '(?P<holder>[\w.]+)'"
+        r"|module '(?P<module>[\w.]+)' has no attribute '(?P<attribute>\w+)'|No module named '(?P<path>\w+\.[\w.]+)'"
+    ),
+    "member": re.compile(r"(?:type object '(\w+)'|'(\w+)' object) has no attribute '(\w+)'"),
+}
+
+
+@dataclass(frozen=True)
+class Missing:
+    name: str  # such as torch._six, Trainer(gpus) or Trainer.tune
+    has_its_path: bool
+
+
+@dataclass(frozen=True)
+class PastedError:
+    text: str  # in one line, so that a terminal's wrapping does not matter
+    frames: tuple[str, ...]  # the package of each, the innermost last. Empty for the user's own code
+    versions: Mapping[str, str]
+    missing: tuple[Missing, ...]  # the last error's first
+    stack: Stack | None  # where it holds a list of packages
+
+    def shows(self, package: str) -> bool:
+        """Under its own name, or any of which it is a part, as lightning is of pytorch_lightning."""
+        word = package.rpartition("-")[2] if package.endswith("lightning") else package.replace("-", "[-_]")
+        return bool(re.search(rf"(?<![a-z]){word}(?![a-z])", self.text, re.IGNORECASE))
+
+
+def read_error(matrix: Matrix, text: str, source: str, packages: Collection[str]) -> PastedError:
+    if not text.strip():
+        raise BadInput(f"{source} is empty. Give the traceback, or the whole bug report.")
+    every = [line for line in text.split("\n") if line.strip()]
+    kept = every if len(every) <= _MOST_LINES else [*every[: _MOST_LINES // 5], *every[-_MOST_LINES * 4 // 5 :]]
+    lines = [_PREFIX.sub("", line[:_LONGEST_LINE].strip()).strip(" │") for line in kept]
+    lines = [re.sub("[\u2018\u2019]", "'", re.sub("[\u201c\u201d]", '"', line)) for line in lines]
+    joined = " ".join(" ".join(lines).split())
+    stack = None
+    with contextlib.suppress(BadInput):  # the folder is one in which no include is found
+        stack = read_stack(matrix, "\n".join(kept), source, Path("/dev/null"))
+    paths = (next(filter(None, found.groups())) for line in lines if (found := _FRAME.search(line)))
+    frames = tuple(found[1] if (found := _INSTALLED.search(path)) else "" for path in paths)
+    versions = {**_mentioned(joined, packages), **(_listed(stack) if stack and stack.resolved else {})}
+    return PastedError(joined, frames, versions, tuple(dict.fromkeys(reversed(list(_missing(joined))))), stack)
+
+
+def _listed(stack: Stack) -> dict[str, str]:
+    pins = ((each.name, str(each.wanted)) for each in reversed(stack.listing.entries if stack.listing else ()))
+    return {**{name: pin[2:] for name, pin in pins if re.fullmatch(r"==[^*,]+", pin)}, **stack.exact}
+
+
+def _mentioned(text: str, packages: Collection[str]) -> dict[str, str]:
+    """A package that is named with two versions, as in "it worked with ...", has none."""
+    names = "|".join(name.replace("-", "[-_ ]") for name in sorted([*packages, "pytorch", "python"], key=len)[::-1])
+    shape = (
+        rf"(?<![\w.-])({names})(?: version)?(?: is| ?==? ?| ?: ?| |-|(?<=python))\W?v?(\d+\.\d+(?:\.\d+)?(?:\.post\d)?)"
+    )
+    found: dict[str, set[str]] = {}
+    for each in re.finditer(shape, text.lower()):
+        if not re.search(
+            r"(work(s|ed)|fine|(up|down)graded from|removed|deprecated|added)\b[^.]{0,25}$",
+            text[max(0, each.start() - 45) : each.start()],
+        ):
+            with contextlib.suppress(InvalidVersion):
+                name = re.sub("[_ ]", "-", each[1])
+                found.setdefault("torch" if name == "pytorch" else name, set()).add(str(Version(each[2])))
+    return {name: max(own) for name, own in found.items() if all(f"{max(own)}.".startswith(f"{v}.") for v in own)}
+
+
+def _missing(text: str) -> Iterator[Missing]:
+    found = sorted(((each.start(), kind, each) for kind, shape in _MISSING.items() for each in shape.finditer(text)))
+    for start, kind, each in found[-50:]:
+        if kind == "name":
+            parts = (each["holder"], each["name"], each["module"], each["attribute"], each["path"])
+            yield Missing(".".join(filter(None, parts)), has_its_path=True)
+        elif kind == "member":
+            yield Missing(f"{each[1] or each[2]}.{each[3]}", has_its_path=False)
+        else:
+            callee = each[1].removesuffix(".__init__")
+            # Before Python 3.10 the error does not name the class, and the lines above it do.
+            above = re.findall(r"\b([A-Z]\w+)(?:\.from_argparse_args)?\(", text[max(0, start - 1500) : start])
+            for name in above[-3:] if callee == "__init__" else [callee]:
+                yield Missing(f"{name}({each[2]})", has_its_path=False)
