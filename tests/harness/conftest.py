@@ -3,6 +3,7 @@ import signal
 import pytest
 from hypothesis import settings
 
+from asking import Asker
 from torchmatrix.environments.building import Environments
 from torchmatrix.environments.cache import Cache
 from torchmatrix.environments.resolver import Resolver
@@ -31,6 +32,11 @@ def _locked_toy(tmp_path_factory):
     toy.create()
     yield toy
     index.server.shutdown()
+
+
+@pytest.fixture
+def ask(tmp_path, capsys, monkeypatch):
+    return Asker(tmp_path, capsys, monkeypatch)
 
 
 @pytest.fixture

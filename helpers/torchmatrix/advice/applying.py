@@ -18,7 +18,6 @@ from torchmatrix.judge.verdicts import Applies, Problem
 from torchmatrix.matrix.known_issues import KnownIssue
 from torchmatrix.matrix.triggers import ArgumentTest, Sign, Trigger
 from torchmatrix.readers.source.facts import Call, Facts, Value
-from torchmatrix.readers.source.folder import read_source
 
 Seen = tuple[Applies, Sequence[str]]  # with the places that show it
 _MOST_PLACES = 10
@@ -130,6 +129,8 @@ class SourceJudge:
 
 
 def judge_source(paths: Sequence[Path], issues: Iterable[KnownIssue]) -> SourceJudge:
+    from torchmatrix.readers.source.folder import read_source  # PyYAML is slow to import
+
     return SourceJudge(read_source(paths), {issue.id: issue for issue in issues}, load_names(load_settings()))
 
 

@@ -104,10 +104,11 @@ def check(
         if hazards.problems or forecast.certain or (measured is Verdict.BROKEN and (fresh or not stack.doubts)):
             return Verdict.BROKEN
         distant = not trust_neighbours and any(part.basis is not Basis.EXACT for part in pairs)
-        return Verdict.UNKNOWN if doubts or distant or forecast.problems else measured
+        return Verdict.UNKNOWN if doubts or distant or forecast.spoils else measured
 
     decided = verdict(neighbours)
-    expected = decided if decided is not Verdict.UNKNOWN or fresh else forecast.expected or verdict(True)
+    expected = decided if decided is Verdict.BROKEN or fresh else forecast.expected or verdict(True)
+    expected = decided if expected is Verdict.UNKNOWN else expected
     grounds = grounds_of(adviser, assessment, [*hazards.problems, *forecast.problems], source)
     if expected is Verdict.WORKS:  # then what decided in a neighbour is a fault that this stack does not have
         change, grounds = None, dataclasses.replace(grounds, problems=())

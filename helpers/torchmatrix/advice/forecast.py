@@ -38,6 +38,7 @@ class Forecast:
     not_judged: tuple[str, ...]
     problems: tuple[Problem, ...] = ()
     certain: bool = False  # one of them follows from the stack's own versions, whatever an installer picks
+    spoils: bool = False  # one of them leaves no room for the verdict `works`
     doubts: tuple[str, ...] = ()
     expected: Verdict | None = None  # these are None where the catalogue does not cover the stack
     outlook: Outlook | None = None
@@ -80,6 +81,7 @@ def forecast_of(adviser: Adviser, stack: Stack, source: SourceJudge | None, just
         not_judged,
         tuple(problems),
         certain=not stack.doubts and any(_is_certain(each, forecaster, outlook) for each in outlook.obstacles),
+        spoils=len(problems) > len(outlook.only_if_empty),
         doubts=tuple(outlook.doubts),
         expected=expected,
         outlook=outlook,

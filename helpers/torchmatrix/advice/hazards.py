@@ -32,7 +32,8 @@ def find_hazards(
 ) -> Hazards:
     """What the outlook already says of a package is not said again."""
     hazards = Hazards()
-    told = {name for each in (outlook.obstacles if outlook else ()) for name in each.rests_on}
+    obstacles = [each for each in outlook.obstacles if each not in outlook.only_if_empty] if outlook else []
+    told = {name for each in obstacles for name in each.rests_on}
     for name, version in compromised_in(adviser, stack).items():
         hazards.problems.append(compromised_problem(name, version))
     hazards.warnings += [*_admitted_compromised(adviser, stack), *_twins(adviser, stack)]

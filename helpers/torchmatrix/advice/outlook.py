@@ -26,6 +26,7 @@ class Outlook:
     obstacles: Sequence[Obstacle] = ()
     expectations: Sequence[Expectation] = ()
     doubts: Sequence[str] = ()
+    only_if_empty: Sequence[Obstacle] = ()  # those of the obstacles that packages already there may well remove
 
     @property
     def expected(self) -> Verdict:
@@ -58,7 +59,11 @@ class Forecaster:
             *(self._source.obstacles(versions, self.adviser.names_of) if self._source else ()),
         ]
         expectations = self.expecter.of_stack(stack, versions.get("python", "")) if stack else []
-        return Outlook(install, stack, obstacles, expectations, list(self._doubts(install, stack)))
+        others = [{versions.get(name) for name in each.rests_on if name not in stack} for each in obstacles]
+        only_if_empty = [
+            each for each, own in zip(obstacles, others) if own == {ABSENT} and not installer.stack.resolved
+        ]
+        return Outlook(install, stack, obstacles, expectations, list(self._doubts(install, stack)), only_if_empty)
 
     def versions_of(self, install: Install) -> dict[str, str]:
         """Without a library's second distribution that only came along, and a Python that is only a guess."""

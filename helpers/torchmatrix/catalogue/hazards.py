@@ -30,6 +30,7 @@ class Hazard(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=
         False  # other faults give it too, so it counts only where the first package of `when` raised it
     )
     companion: str = ""  # the package that is built for another torch
+    some_uses_only: bool = False  # the package imports, so a probe that does not use the faulty part works
     known_issue: str = ""  # the one that says the same of measured cells
 
     def holding(self, versions: Mapping[str, str]) -> Mapping[str, str] | None:

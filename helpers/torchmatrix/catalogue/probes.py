@@ -47,7 +47,7 @@ def load_probes() -> Probes:
 
 def versions_of(name: str, probe: Probe, packages: Sequence[str]) -> dict[str, str]:
     """As hazards take them. `packages` are the catalogue's, of which those that the probe lacked are absent."""
-    absent = dict.fromkeys(packages if probe.packages else (), ABSENT)
+    absent = dict.fromkeys(packages, ABSENT)
     return {**absent, **probe.packages, "python": probe.python, "torch": probe.torch, name: probe.version}
 
 
@@ -57,7 +57,7 @@ def mispredicted(probes: Probes, hazards: Sequence[Hazard], packages: Sequence[s
         for probe in probes.of(name):
             versions = versions_of(name, probe, packages)
             holding = [hazard for hazard in hazards if hazard.holding(versions)]
-            if holding and not probe.error:
-                yield f"{probe.summary(name)}, though {holding[0].id} holds"
+            if not probe.error and (stopping := [each for each in holding if not each.some_uses_only]):
+                yield f"{probe.summary(name)}, though {stopping[0].id} holds"
             elif probe.error and not any(hazard.explains(probe.error) for hazard in holding):
                 yield probe.summary(name)

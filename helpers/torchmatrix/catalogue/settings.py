@@ -35,7 +35,6 @@ class NamedFiles(_Table, frozen=True):
 
 class Settings(_Table, frozen=True):
     companions: tuple[str, ...] = ()
-    work_without_torch: tuple[str, ...] = ()
     others: tuple[str, ...] = ()
     built_for_torch: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()

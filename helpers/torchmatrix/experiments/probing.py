@@ -18,6 +18,7 @@ from torchmatrix.catalogue import files
 from torchmatrix.catalogue.hazards import Hazard, load_hazards
 from torchmatrix.catalogue.probes import FILE, Probe, load_probes, versions_of
 from torchmatrix.catalogue.releases import Metadata, load_catalogue
+from torchmatrix.catalogue.resolving import Order, resolve
 from torchmatrix.catalogue.settings import FirstUse, ProbeTorch, load_settings
 from torchmatrix.environments.installer import run_uv
 from torchmatrix.environments.scratch import scratch_folder
@@ -55,6 +56,8 @@ def probe_releases(session: Session, names: Sequence[str], said: Callable[[str, 
                 for release in newest.values() if use.newest_of_each_series else every:
                     if not _is_due(name, release, use, torch, settings.probe_torches):
                         continue
+                    if resolve(catalogue, Order({name: f"=={release.version}"}), torch.python).to_compile:
+                        continue  # a failure would be the compiler's
                     added: tuple[str, ...] = ()
                     for _ in range(_MOST_ATTEMPTS):
                         key = (release.version, torch.torch, added)

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from torchmatrix.catalogue.files import has_catalogue
 from torchmatrix.catalogue.settings import Settings, load_settings
 from torchmatrix.errors import BadInput
 from torchmatrix.matrix.definition import Matrix
@@ -61,8 +60,7 @@ def read_stack(
         raise BadInput(
             f"--extra is for a pyproject.toml or a setup file, and {source} is {listing.kind}. Leave it out."
         )
-    bring_torch = {*settings.companions} - {*settings.work_without_torch} if has_catalogue() else set()
-    stack = settle(listing, ["torch", *matrix.distributions], python, bring_torch)
+    stack = settle(listing, ["torch", *matrix.distributions], python)
     return dataclasses.replace(stack, platforms=other_platforms(text))
 
 

@@ -50,7 +50,7 @@ class Stack:
         return {name: wanted for name, wanted in self.found.items() if is_exact(wanted)}
 
 
-def settle(listing: Listing, subjects: Collection[str], python: str = "", bring_torch: Collection[str] = ()) -> Stack:
+def settle(listing: Listing, subjects: Collection[str], python: str = "") -> Stack:
     """`subjects` are torch and the libraries. Doubt about one of them is refused, and about another package noted."""
     by_name: dict[str, list[Entry]] = {}
     main = listing.main_entries
@@ -66,7 +66,7 @@ def settle(listing: Listing, subjects: Collection[str], python: str = "", bring_
     pythons = [python] if python else _pythons(found.get("python", "")) or list(_PYTHONS)
     notes, doubts = list(listing.notes), [f"{where} includes a URL, which is not followed." for where in listing.unread]
     doubts += listing.doubts
-    asked = not listing.resolved and any(e.name in bring_torch and not e.constraint for e in listing.entries)
+    asked = False
     for name, entries in by_name.items():
         cases = [case for version in pythons if (case := [entry for entry in entries if applies(entry, version)])]
         used = [entry for entry in entries if any(entry in case for case in cases)]

@@ -57,7 +57,9 @@ def test_answers_keep_their_status_and_their_keys(question, tmp_path):
     status, answer = ask(question, tmp_path)
 
     assert status == question["status"]
-    assert set(question["keys"]) - key_paths(answer) == set()
+    # A mend was always null where there is none to give. The strict question has one, with all of its keys.
+    none = "mend" in answer and answer["mend"] is None and "--strict" not in question["command"]
+    assert {key for key in question["keys"] if not (none and key.startswith(".mend."))} - key_paths(answer) == set()
 
 
 def test_what_scenario_folders_import_is_still_there():

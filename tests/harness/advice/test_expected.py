@@ -1,0 +1,145 @@
+"""What `check` expects of real releases. Nothing here depends on which release is the newest."""
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from packaging.requirements import Requirement
+
+from torchmatrix.catalogue.releases import load_catalogue
+
+OLD_PINS = "numpy==1.26.4 setuptools==69.5.1"
+FROZEN = "torch==2.2.2 lightning==2.2.5 numpy==1.26.4 typing_extensions==4.9.0 filelock==3.13.1 packaging==23.2"
+
+
+@pytest.mark.parametrize(
+    ("stack", "ground"),
+    [
+        ("torch==2.5.0 lightning==2.4.0", "same-series"),
+        ("torch==2.5.1 pytorch-lightning==2.4.0", "same-series"),
+        ("torch==2.7.0 pytorch-lightning==2.4.0", "other-torches"),
+        ("torch==1.10.2 pytorch-lightning==1.5.3 numpy<2 setuptools<59 six torchmetrics<0.11", "probes"),
+    ],
+)
+def test_an_expectation_never_passes_for_a_measurement(ask, stack, ground):
+    answer = ask.check(stack)
+
+    assert (answer.verdict, answer.expected, answer.status, answer.mend) == ("unknown", "works", 3, None)
+    assert [each["ground"] for each in answer.expectations] == [ground]
+    assert ask.run("check", "stack.txt").text.startswith("EXPECTED to work, from ")
+    assert ask.run("check", "stack.txt", "--expected").status == 0
+
+
+@pytest.mark.parametrize("option", ["--gpu", "--feature=fsdp"])
+def test_a_probe_says_nothing_of_a_gpu_or_a_feature(ask, option):
+    assert ask.check("torch==1.10.2 pytorch-lightning==1.5.3 setuptools<59 six numpy<2", option).expected == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("stack", "words", "changes"),
+    [
+        ("torch==2.2.2 lightning==2.5.6", "NumPy 2", ["numpy<2"]),
+        ("torch==2.5.1 lightning==2.2.5", "old setuptools", ["setuptools<81"]),
+        ("torch==2.5.1 lightning==2.5.6 torchmetrics==0.11.4", "torchmetrics up to 0.11", ["setuptools<81"]),
+        ("torch==2.5.1 torchvision==0.15.2", "pip refuses", ["torchvision==0.20.1"]),
+        ("torch==2.5.1 torchvision==0.20.1 torchaudio", "torchaudio is built", ["torchaudio==2.5.1"]),
+        (f"torch==1.13.1 lightning==2.5.6 {OLD_PINS}", "pip refuses", ["lightning==2.2.5"]),
+        (f"torch==1.13.1 pytorch-lightning==1.8.2 {OLD_PINS}", "metadata is not valid", ["pytorch-lightning==1.8.6"]),
+        ("torch==2.5.1 lightning==2.6.2", "compromised", ["lightning==2.6.6"]),
+    ],
+)
+def test_what_a_fresh_install_breaks_is_named_and_mended_without_moving_torch(ask, stack, words, changes):
+    answer = ask.check(stack)
+
+    assert (answer.expected, answer.mend["changes"]) == ("broken", changes)
+    assert answer.verdict != "works" and any(words in problem["title"] for problem in answer.problems)
+
+
+def test_a_package_that_pins_torch_holds_it_back(ask):
+    answer = ask.check("torch>=1.12 torchvision==0.17.2 lightning==2.4.0 numpy<2")
+
+    assert answer.assessed == {"torch": "2.2.2", "lightning": "2.4.0"}
+    assert answer.install["versions"]["numpy"] == "1.26.4" and "torchmetrics" in answer.install["versions"]
+    text = ask.run("check", "stack.txt").text
+    assert f"catalogue of {load_catalogue().date}" in text and "a current pip, an empty environment" in text
+
+
+@pytest.mark.parametrize(
+    ("stack", "python"),
+    [("torch==2.5.1", "3.11"), ("torch==1.12.1", "3.10"), ("torch==2.5.1 numpy==1.19.5", "3.9")],
+)
+def test_the_python_is_the_first_usual_one_that_needs_no_compiler(ask, stack, python):
+    assert ask.check(stack).install["python"] == python
+
+
+def test_a_release_with_no_wheel_for_the_named_python_is_refused(ask):
+    answer = ask.check("torch==1.12.1 numpy<2", "--python", "3.12")
+
+    assert answer.expected == "broken" and "no release for Python 3.12" in answer.problems[0]["title"]
+
+
+def test_a_release_that_does_not_exist_is_unknown(ask):
+    answer = ask.check("torch==2.5.77")
+
+    assert answer.expected == "unknown" and any("has no release torch 2.5.77" in doubt for doubt in answer.doubts)
+
+
+@pytest.mark.parametrize(
+    ("more", "verdict", "expected"),
+    [("", "unknown", "broken"), ("pip==24.0", "broken", "broken"), ("setuptools==69.5.1", "unknown", "works")],
+)
+def test_a_frozen_list_needs_its_setuptools(ask, more, verdict, expected):
+    answer = ask.check(f"{FROZEN} {more}")
+
+    assert (answer.verdict, answer.expected) == (verdict, expected)
+
+
+def test_a_report_may_leave_out_setuptools_but_not_mismatch_torchvision(ask):
+    report = "PyTorch version: 2.5.1+cu121\n[pip3] lightning==2.2.5\n[pip3] torchvision=={}\n"
+
+    assert ask.json("check", ask.write("report.txt", report.format("0.20.1"))).expected == "works"
+    mismatched = ask.json("check", ask.write("report.txt", report.format("0.17.0")))
+    assert (mismatched.verdict, mismatched.mend["changes"]) == ("broken", ["torchvision==0.20.1"])
+
+
+def test_what_is_not_judged_is_named(ask):
+    answer = ask.check("torch==2.5.1+rocm6.2 Flash_Attn==2.6.3 ray[tune] tqdm pywin32==306")
+
+    assert (answer.not_judged, answer.platforms) == (["flash-attn", "ray"], ["Windows", "ROCm"])
+    assert "Not judged: flash-attn, ray. Not judged: Windows, ROCm." in ask.run("check", "stack.txt").text
+
+
+def test_ranges_do_not_print_works_for_what_only_a_neighbour_measured(ask):
+    ask.check("torch>=2.5,<2.6 pytorch-lightning>=2.4,<2.5")
+
+    text = ask.run("check", "stack.txt").text
+    assert "not measured: pytorch-lightning 2.4.0 with torch 2.5.1" in text and "works: pytorch-lightning" not in text
+
+
+def pins(name, oldest, step=1):
+    releases = [each for each in load_catalogue().releases(name) if each.date >= oldest][::step]
+    return st.sampled_from([f"{name}=={each.version}" for each in releases if not each.number.is_prerelease])
+
+
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    pins("torch", "2022-06"),
+    pins("pytorch-lightning", "2021-06") | pins("lightning", "2023"),
+    st.lists(
+        pins("torchvision", "2022") | pins("torchmetrics", "2022") | st.sampled_from(["numpy==1.26.4", "numpy>=2"]),
+        unique_by=lambda text: Requirement(text).name,
+    ),
+)
+def test_a_mend_resolves_with_the_rest_of_the_file_and_has_no_needless_change(ask, torch, library, others):
+    def changed(changes):
+        return " ".join({Requirement(text).name: text for text in [torch, library, *others, *changes]}.values())
+
+    answer = ask.check(changed([]))
+
+    if answer.expected == "works":
+        assert answer.mend is None
+    elif answer.mend:
+        changes, python = answer.mend["changes"], f"--python={answer.install['python']}"
+        assert ask.check(changed(changes), python).expected == "works"
+        for left_out in changes:
+            assert ask.check(changed([each for each in changes if each != left_out]), python).expected != "works"
+    assert answer.mend or answer.expected != "broken"

@@ -1,0 +1,99 @@
+import itertools
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from torchmatrix.catalogue.hazards import load_hazards
+from torchmatrix.catalogue.names import load_names
+from torchmatrix.catalogue.probes import load_probes, mispredicted
+from torchmatrix.catalogue.releases import Catalogue, Metadata, load_catalogue
+from torchmatrix.catalogue.resolving import Order, resolve
+from torchmatrix.catalogue.settings import NamedFiles, Settings, load_settings
+from torchmatrix.environments.cataloguing import refresh_releases
+from torchmatrix.environments.naming import refresh_names
+from torchmatrix.matrix.definition import load_matrix
+from torchmatrix.matrix.ranges import admits
+
+NAMES, VERSIONS = "abc", ("1", "2", "3")
+RANGES = st.sampled_from(["", "<2", "<3", ">1", ">2", "==2", "!=2"])
+
+
+def catalogue_of(packages):
+    return Catalogue("", {name: msgspec.Raw(msgspec.json.encode(own)) for name, own in packages.items()})
+
+
+def release(version, *requires, python="", wheels="*", marks=""):
+    return Metadata(version, "", python, wheels, requires, marks)
+
+
+def test_the_hazards_predict_every_probe():
+    assert list(mispredicted(load_probes(), load_hazards(), load_catalogue().names)) == []
+
+
+def test_without_a_hazard_the_probes_are_not_predicted():
+    others = [hazard for hazard in load_hazards() if hazard.id != "lightning-get-num-classes"]
+
+    assert any("get_num_classes" in line for line in mispredicted(load_probes(), others, load_catalogue().names))
+
+
+def test_each_release_of_the_matrix_is_catalogued_and_probed_and_no_compromised_one_is():
+    matrix, catalogue, probes = load_matrix(), load_catalogue(), load_probes()
+
+    assert all(catalogue.release("torch", version) for version in matrix.torch)
+    for name, library in matrix.distributions.items():
+        known = {each.version for each in catalogue.releases(name)}
+        assert not {*library.compromised} & {*known, *(each.version for each in probes.of(name))}
+        assert {*matrix.libraries[library.name].versions} <= known or name != library.name
+        assert probes.of(name)
+
+
+@given(
+    st.fixed_dictionaries(
+        {(name, v): st.dictionaries(st.sampled_from(NAMES), RANGES) for name in NAMES for v in VERSIONS}
+    ),
+    st.dictionaries(st.sampled_from(NAMES), RANGES, min_size=1),
+)
+def test_the_resolver_finds_a_solution_just_where_trying_everything_does(needs, wanted):
+    def meets(picks):
+        demands = [wanted, *(needs[pick] for pick in picks.items())]
+        return all(name in picks and admits(own, picks[name]) for each in demands for name, own in each.items())
+
+    needs = {pick: {name: own for name, own in each.items() if name != pick[0]} for pick, each in needs.items()}
+    packages = {n: [release(v, *map("".join, needs[n, v].items())) for v in VERSIONS] for n in NAMES}
+    every = ({n: v for n, v in zip(NAMES, each) if v} for each in itertools.product(["", *VERSIONS], repeat=3))
+
+    found = resolve(catalogue_of(packages), Order(wanted), "3.11")
+
+    assert meets(found.versions) if not found.conflict else not any(map(meets, every))
+
+
+@pytest.mark.parametrize(
+    ("newest", "wanted", "picked"),
+    [
+        (release("2", marks="yanked"), "", "1"),
+        (release("2", marks="yanked"), "==2", "2"),
+        (release("2", marks="refused"), "", "1"),
+        (release("2rc1"), "", "1"),
+        (release("2rc1"), ">=2rc1", "2rc1"),
+        (release("2", python=">=3.12"), "", "1"),
+        (release("2", wheels="9 10"), "", "1"),
+        (release("2", "gone; python_version < '3.9'"), "", "2"),
+    ],
+)
+def test_releases_are_passed_over_as_pip_does(newest, wanted, picked):
+    assert resolve(catalogue_of({"a": [release("1"), newest]}), Order({"a": wanted}), "3.11").versions == {"a": picked}
+
+
+def test_a_refresh_reads_requirements_and_names_from_a_real_index(toy, monkeypatch):
+    for name, value in toy.env.items():
+        monkeypatch.setenv(name, value)
+    settings = Settings(others=("numpy",), names={"lightning": NamedFiles("1.2", ("lightning/*.py",))})
+
+    refresh_releases(load_matrix(), settings, Catalogue("", {}), print)
+    refresh_names(load_matrix(), settings, load_names(load_settings()), print)
+
+    assert load_catalogue().release("lightning", "1.4.0").requires == ("torch", "numpy<1")
+    history = load_names(settings).history("lightning.double")
+    assert (history.removed_in("1.3.0"), history.added_after("1.3.0")) == ("1.3", "1.4")
