@@ -121,7 +121,7 @@ class _Explainer:
         if version and history.has(version):
             return None
         removed, added = history.removed_in(version), history.added_after(version)
-        if not removed and not (added and history.lacks(version or history.releases[history.marks.index("+") - 1])):
+        if not removed and not added:
             return None
         title, cause, mend = loss_of(history, package, version)
         faulty, wanted = (f">={removed}", f"<{removed}") if removed else (f"<{added}", f">={added}")

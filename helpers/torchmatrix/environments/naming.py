@@ -41,12 +41,17 @@ class _Surface:
     names: set[str] = field(default_factory=set)
     borrowed: set[str] = field(default_factory=set)  # those of them that a module imports from another package
     closed: set[str] = field(default_factory=set)  # modules, and "callable(", of which every name has been seen
+    modules: set[str] = field(default_factory=set)
+    words: dict[str, set[str]] = field(default_factory=dict)  # in the source of each module that was read
+    stars: dict[str, set[str]] = field(default_factory=dict)  # from where each of those imports everything
 
-    def mark(self, name: str) -> str:
+    def mark(self, name: str, is_a_module: bool) -> str:
         if name in self.names:
             return PRESENT
-        holder = name.partition("(")[0] + "(" if "(" in name else name.rpartition(".")[0]
-        return MISSING if holder in self.closed else UNSEEN
+        holder, _, last = name.rpartition(".")
+        if is_a_module and holder in self.words and last not in self.words[holder]:  # so it is no alias either
+            return MISSING
+        return MISSING if (name.partition("(")[0] + "(" if "(" in name else holder) in self.closed else UNSEEN
 
 
 class _WithoutImportsInClasses(griffe.Extension):
@@ -79,14 +84,27 @@ def refresh_names(matrix: Matrix, settings: Settings, old: NameIndex, say: Calla
 def _changes(surfaces: Sequence[_Surface]) -> Iterator[Names]:
     """Without the names that only come and go with what holds them."""
     every = {name for surface in surfaces for name in surface.names - surface.borrowed}
-    marks = {name: "".join(each.mark(name) for each in surfaces) for name in every}
+    modules = {name for surface in surfaces for name in surface.modules}
+    marks = {name: _marks_of(name, name in modules, surfaces) for name in every}
     grouped: dict[str, list[str]] = {}
     for name, own in sorted(marks.items()):
         holder = marks.get(name.partition("(")[0] if "(" in name else name.rpartition(".")[0], PRESENT * len(own))
-        telling = MISSING in own or (own[-1] != PRESENT and "(" not in name)  # the latter, a method that has gone
+        # An error can show that an unseen name is missing: a method that has gone, or a package's own new name.
+        telling = MISSING in own or ("(" not in name and (own[-1] != PRESENT or name.count(".") == 1))
         if telling and any(mine != PRESENT and theirs == PRESENT for mine, theirs in zip(own, holder)):
             grouped.setdefault(own, []).append(name)
     return (Names(own, tuple(names)) for own, names in sorted(grouped.items()))
+
+
+def _marks_of(name: str, is_a_module: bool, surfaces: Sequence[_Surface]) -> str:
+    """A name that goes out of sight just as its module gains an `import *` has moved behind that."""
+    marks, holder = "".join(each.mark(name, is_a_module) for each in surfaces), name.rpartition(".")[0]
+    end = marks.rfind(PRESENT) + 1
+    if "(" not in name and {*marks[end:]} == {UNSEEN}:
+        before, after = (each.stars.get(holder, set()) for each in surfaces[end - 1 : end + 1])
+        if after - before:
+            return marks[:end].ljust(len(marks), PRESENT)
+    return marks
 
 
 def _unpack(release: Release, wanted: NamedFiles, folder: Path) -> dict[str, bool]:
@@ -119,11 +137,13 @@ def _read(folder: Path, modules: dict[str, bool]) -> _Surface:
     logging.getLogger("griffe").setLevel(logging.CRITICAL)
     extensions = griffe.load_extensions(_WithoutImportsInClasses())
     loader = griffe.GriffeLoader(extensions=extensions, search_paths=[folder], allow_inspection=False)
-    surface = _Surface(set(modules))
+    surface = _Surface(set(modules), modules=set(modules))
     tops = [name for name in modules if "." not in name and (folder / name).is_dir()]
     loaded = [loader.load(top, try_relative_path=False) for top in tops]
     loader.resolve_aliases(implicit=True, external=False)
     for module in (each for top in loaded for each in _modules_in(top) if modules.get(each.path)):
+        surface.words[module.path] = set(re.findall(r"\w+", module.source))
+        surface.stars[module.path] = set(re.findall(r"from (\S+) import \*", module.source))
         if not _MAKES_UP_NAMES.search(module.source):
             surface.closed.add(module.path)
         for name, member in list(module.members.items()):

@@ -10,6 +10,7 @@ import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from torchmatrix import paths
@@ -66,14 +67,15 @@ def probe_releases(session: Session, names: Sequence[str], said: Callable[[str, 
                             _store(records)
                             said(name, probe)
                         versions = versions_of(name, probe, catalogue.names)
-                        if not (more := _mends(hazards, versions, probe)):
+                        if not (more := _mends(hazards, name, versions, probe)):
                             break
                         added = (*added, *more)
 
 
-def _mends(hazards: Sequence[Hazard], versions: Mapping[str, str], probe: Probe) -> list[str]:
-    """Of every hazard that holds, if one of those that have a mend explains the failure."""
-    holding = [hazard for hazard in hazards if hazard.add and hazard.holding(versions)]
+def _mends(hazards: Sequence[Hazard], name: str, versions: Mapping[str, str], probe: Probe) -> list[str]:
+    """Of every hazard that holds, if one of those that have a mend explains the failure. The probed release stays."""
+    mendable = (hazard for hazard in hazards if hazard.add and name not in (Requirement(t).name for t in hazard.add))
+    holding = [hazard for hazard in mendable if hazard.holding(versions)]
     if not any(hazard.explains(probe.error) for hazard in holding):
         return []
     return sorted({text for hazard in holding for text in hazard.add} - {*probe.added})

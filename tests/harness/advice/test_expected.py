@@ -1,7 +1,7 @@
 """What `check` expects of real releases. Nothing here depends on which release is the newest."""
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
@@ -120,7 +120,7 @@ def pins(name, oldest, step=1):
     return st.sampled_from([f"{name}=={each.version}" for each in releases if not each.number.is_prerelease])
 
 
-@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=25, phases=[Phase.generate], suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     pins("torch", "2022-06"),
     pins("pytorch-lightning", "2021-06") | pins("lightning", "2023"),

@@ -5,7 +5,8 @@ def traceback(error, *packages, line="run()"):
     frames = [
         f'  File "/env/lib/python3.10/site-packages/{each}/core.py", line 7, in f\n    g()\n' for each in packages
     ]
-    return f'Traceback (most recent call last):\n  File "fit.py", line 2, in <module>\n    {line}\n{"".join(frames)}{error}\n'
+    start = f'Traceback (most recent call last):\n  File "fit.py", line 2, in <module>\n    {line}\n'
+    return f"{start}{''.join(frames)}{error}\n"
 
 
 NO_PKG_RESOURCES = "ModuleNotFoundError: No module named 'pkg_resources'"
@@ -22,6 +23,10 @@ FAULTS = {
         ["DDPPlugin was removed in pytorch-lightning 1.8"],
     ),
     "a name to come": (traceback("AttributeError: module 'torch' has no attribute 'compile'"), ["'torch>=2.0'"]),
+    "a model to come": (
+        traceback("ImportError: cannot import name 'LlamaForCausalLM' from 'transformers' (/env/x.py)"),
+        ["'transformers>=4.28'"],
+    ),
     "an argument, on an old Python": (
         traceback("TypeError: __init__() got an unexpected keyword argument 'weights_summary'", line="pl.Trainer(**a)"),
         ["weights_summary", "1.7"],
@@ -53,6 +58,7 @@ NO_FAULTS = {
     "a common error alone": traceback(NO_GRADIENT, "lightning", "torch"),
     "a slip": traceback("TypeError: Trainer.__init__() got an unexpected keyword argument 'max_epoch'", "lightning"),
     "an own function": traceback("TypeError: load() got an unexpected keyword argument 'weights_only'"),
+    "a name that is still there": traceback("ImportError: cannot import name 'BertConfig' from 'transformers' (/x.py)"),
     "not installed": traceback("ModuleNotFoundError: No module named 'six'", "dateutil"),
     "a version that has the argument": (
         "pytorch-lightning==1.9.5\n"

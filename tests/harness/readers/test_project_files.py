@@ -63,7 +63,7 @@ lightning = { version = "==2.4.0", extras = ["extra"] }
 fairscale = "*"
 """,
     "uv's output": "Resolved 3 packages in 9ms\n + lightning==2.4.0\n - torch==2.2.0\n + torch==2.4.1+cpu\n",
-    "pip's output": "Collecting lightning\nSuccessfully installed lightning-2.4.0 lightning-utilities-0.11.9 torch-2.4.1\n",
+    "pip's output": "Collecting x\nSuccessfully installed lightning-2.4.0 lightning-utilities-0.11.9 torch-2.4.1\n",
     "uv.lock": """
 [options]
 exclude-newer = "2025-01-01"
@@ -172,9 +172,11 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(tmp_path_factory, t
         text[:start] + data.draw(st.text("\"'[]$=\\\n -#", max_size=3)) + text[start + data.draw(st.integers(0, 9)) :]
     )
     try:
-        assert read(damaged, tmp_path_factory.getbasetemp()).found
+        answer = read(damaged, tmp_path_factory.getbasetemp()).found
     except BadInput as refusal:
-        assert "pasted" in str(refusal)
+        answer = "pasted" in str(refusal)
+
+    assert answer
 
 
 def test_a_folder_is_answered_from_its_most_exact_file_that_has_a_stack(ask):
