@@ -19,3 +19,7 @@ class RunningClock:
         before, self._read_at = self._read_at, time.monotonic()
         self._seconds += min(self._read_at - before, _LONGEST_STEP)
         return self._seconds
+
+    def skip(self) -> None:
+        """Leaves out the time since the last reading."""
+        self._read_at = time.monotonic()

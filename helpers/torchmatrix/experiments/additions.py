@@ -86,6 +86,8 @@ class AdditionsReader:
         files = filter(None, (project.requirements_file(group) for group in groups if group not in declared.groups))
         texts = [*declared.with_groups(groups), *(text for file in files for text in self._listed_in(file))]
         found = own + self.of_requirements([*texts, *project.settings.also], path, f"the project {declared.name}")
+        if for_tests and "hypothesis" in map(name_of, found.requirements):
+            found += Additions(("cloudpickle",))  # which carries its examples to ranks
         others = (text for text in found.requirements if name_of(text) != declared.name)
         return dataclasses.replace(found, requirements=tuple(others), project=declared)
 

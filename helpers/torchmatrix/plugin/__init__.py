@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+from pathlib import Path
 
 import pytest
 
@@ -13,11 +14,11 @@ from torchmatrix.plugin.machine import Machine
 from torchmatrix.plugin.recording import Recorder
 from torchmatrix.plugin.simulation import Simulation, simulate_gpus
 from torchmatrix.ranks import rank
-from torchmatrix.ranks.job import Launcher
+from torchmatrix.ranks.job import DEFAULT_TIMEOUT, Launcher
 from torchmatrix.ranks.world import World
 
 _MARKS = (
-    "ranks(n, timeout=120, init=True, launcher='fork', share_gpus=False): run the test in n new processes",
+    "ranks(n, timeout=120, init=True, launcher='fork', share_gpus=False, nodes=1): run the test in n new processes",
     "runif(**conditions): run the test only where the conditions hold; write it as torchmatrix.RunIf(...)",
     "timing: compares speed, so under xdist it runs alone; it never counts towards compatibility",
     "feature(*names): the features that a scenario gives evidence for, such as ddp or checkpoints",
@@ -39,7 +40,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--tm-share-gpus", action="store_true", help="put a test's ranks on one GPU, over gloo")
     add("--tm-simulate-gpus", action="store_true", help="run on simulated GPUs, which find a wrong device without one")
     add("--tm-launcher", choices=[launcher.value for launcher in Launcher], default="fork", help="the default launcher")
-    add("--tm-timeout", type=_seconds, default=120, metavar="SECONDS", help="for tests whose mark gives none")
+    add(
+        "--tm-timeout",
+        type=_seconds,
+        default=DEFAULT_TIMEOUT,
+        metavar="SECONDS",
+        help="for tests whose mark gives none",
+    )
     add("--tm-slow", action="store_true", help="also run the tests marked RunIf(slow=True)")
     add("--tm-record", metavar="FILE", help="append each outcome to FILE, as a line of JSON")
     add("--tm-project", action="store_true", help="record as a project's tests: xfail is allowed, and set-up can fail")
@@ -76,7 +83,14 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.fixture
 def world(request: pytest.FixtureRequest) -> World:
-    """This rank's `rank`, `size` and `device`."""
+    """This rank's `rank`, `size`, `device`, `node` and `local_rank`."""
     if rank.WORLD not in request.config.stash:
         pytest.fail("The world fixture needs @pytest.mark.ranks(n) on the test.", pytrace=False)
     return request.config.stash[rank.WORLD]
+
+
+@pytest.fixture
+def node_path(world: World, tmp_path: Path) -> Path:
+    """A folder that only the ranks of this node share, as they would a machine's own disk."""
+    (folder := tmp_path / f"node-{world.node}").mkdir(exist_ok=True)
+    return folder

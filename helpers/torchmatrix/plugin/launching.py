@@ -5,42 +5,32 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import os
 import shutil
 import sys
-import tempfile
 import warnings
-from collections.abc import Generator, Sequence
-from pathlib import Path
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
 import pytest
 
 from torchmatrix.errors import BadInput
-from torchmatrix.hardware import Gpu, visibility_variables
-from torchmatrix.plugin import planning, verdicts
+from torchmatrix.hardware import Gpu
+from torchmatrix.plugin import examples, planning, verdicts
+from torchmatrix.plugin.calling import CallingTest
+from torchmatrix.plugin.debugging import HAD_RANKS, PostMortems, terminal_of
 from torchmatrix.plugin.machine import Machine
 from torchmatrix.plugin.runif import asked
-from torchmatrix.ranks import fixtures, pytest_internals
+from torchmatrix.ranks import calling, covering, fixtures, pytest_internals, variables, warned
 from torchmatrix.ranks.diagnosis import Diagnosis, diagnose
-from torchmatrix.ranks.job import Job, Launcher, Plan
-from torchmatrix.ranks.leases import lease_gpus, lease_port
+from torchmatrix.ranks.job import Job, Launcher, Plan, PytestOrders
+from torchmatrix.ranks.leases import lease_port
 from torchmatrix.ranks.rank import prepare_forks
-from torchmatrix.ranks.server import ForkServer, ServerLost
-from torchmatrix.ranks.supervisor import Observed, Supervisor
-from torchmatrix.results.record import Evidence, Outcome
+from torchmatrix.ranks.server import TORCH_PRELOAD, ForkServer, ServerLost
+from torchmatrix.ranks.supervisor import Answer, Observed, Supervisor
+from torchmatrix.results.record import Outcome
 
-# The first optimizer imports torch._dynamo, which would cost every rank a second or more.
-_TORCH_PRELOAD = ("torch", "torch.distributed", "torch._dynamo", "numpy.random")
-_SET_BY_LAUNCHERS = (
-    "RANK",
-    "LOCAL_RANK",
-    "GROUP_RANK",
-    "NODE_RANK",
-    "WORLD_SIZE",
-    "LOCAL_WORLD_SIZE",
-    "TORCHELASTIC_RUN_ID",
-)
+_ATTRIBUTES = pytest.StashKey[Mapping[tuple[str, str], object]]()  # of a test's class and instance, as ranks find them
+_WARNED = pytest.StashKey[set[warned.Warned]]()
 
 
 class Launching:
@@ -65,20 +55,31 @@ class Launching:
             with contextlib.suppress(BadInput):  # reported when the test's turn comes
                 plan = planning.plan_for(item)
                 plans += [plan] if plan and not planning.reason_to_skip(item, plan, self._machine) else []
+                if plan and isinstance(item, pytest.Function) and item.cls:
+                    item.stash[_ATTRIBUTES] = fixtures.attributes_of(item)
         if plans and not self._config.option.collectonly:
             forked = [plan for plan in plans if plan.launcher is Launcher.FORK]
             with_torch = any(plan.init or "torch" in sys.modules for plan in forked)
-            self._torch_preload = _TORCH_PRELOAD if with_torch else ()
-            preload = [*self._torch_preload, *(self._config.getini("tm_preload") if forked else ())]
+            self._torch_preload = TORCH_PRELOAD if with_torch else ()
+            # What the server imports runs in no rank, so coverage would miss it.
+            own = self._config.getini("tm_preload") if forked and not covering.coverage_options() else ()
+            preload = [*self._torch_preload, *own]
             self._server = ForkServer(lambda: prepare_forks(session, self._parent_plugins), preload)
 
+    def pytest_sessionstart(self) -> None:
+        if original := self._config.pluginmanager.get_plugin("pdbinvoke"):
+            self._config.pluginmanager.unregister(original)
+            self._config.pluginmanager.register(PostMortems(original))
+
     def pytest_unconfigure(self) -> None:
+        del calling.callers[1:]
         if self._server:
             self._server.close()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         self._left_to_ranks = set()
+        calling.callers[1:] = [CallingTest(item, self._machine)]
         try:
             plan = planning.plan_for(item)
         except BadInput as error:
@@ -91,7 +92,12 @@ class Launching:
             if lack := pytest_internals.missing_from_pytest(item):
                 raise pytest.fail.Exception(lack, pytrace=False)
             self._left_to_ranks = fixtures.left_to_ranks(item)
-            item.runtest = functools.partial(self._run, item, plan)  # type: ignore[method-assign]
+            item.stash[HAD_RANKS] = True
+            run = functools.partial(self._run, item, plan)
+            if examples.is_hypothesis_test(item):
+                examples.suit_settings(item)
+                run = functools.partial(examples.run_examples, item, run)
+            item.runtest = run  # type: ignore[method-assign]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any], request: Any) -> bool | None:
@@ -103,56 +109,51 @@ class Launching:
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         verdicts.annotate((yield).get_result(), item, call)
 
-    def _run(self, item: pytest.Function, plan: Plan) -> None:
+    def _run(
+        self, item: pytest.Function, plan: Plan, example: str = "", answer: Answer | None = None, debug: bool = True
+    ) -> None:
         __tracebackhide__ = True
         count = planning.gpus_for(item, plan, self._machine)
         try:
-            with self._lease(count) as gpus, lease_port() as port:
-                seen = self._launch(item, plan, gpus, port)
+            with self._machine.lease(count) as gpus, lease_port() as port:
+                seen = self._launch(item, plan, gpus, port, self._orders(item, example, debug), answer)
         except (ServerLost, OSError) as error:
             verdicts.conclude(item, Diagnosis(Outcome.ERROR, f"cannot run the ranks: {error}"), None, [])
         else:
+            if seen.quit:
+                pytest.exit("Quitting debugger")
+            _pass_on_warnings(item, seen)
             properties = [pair for rank in sorted(seen.ranks) for pair in seen.ranks[rank].properties]
-            verdicts.conclude(item, diagnose(seen, plan.timeout), self._evidence(seen, plan, count), properties)
+            verdicts.conclude(item, diagnose(seen, plan.timeout), self._machine.evidence(seen, plan, count), properties)
 
-    def _lease(self, count: int) -> contextlib.AbstractContextManager[Sequence[Gpu]]:
-        gpus = self._machine.inventory.together(count) if count else ()
-        # Each process has simulated GPUs of its own, so there is nobody to wait for.
-        return contextlib.nullcontext(gpus[:count]) if self._machine.simulated else lease_gpus(gpus, count)
+    def _orders(self, item: pytest.Function, example: str, debug: bool) -> PytestOrders:
+        config = self._config
+        return PytestOrders(
+            item.nodeid,
+            item.path,
+            pytest_internals.base_temporary_folder(config),
+            (*config.invocation_params.args, *(["--no-cov"] if config.pluginmanager.has_plugin("_cov") else [])),
+            *fixtures.orders_of(item, item.stash.get(_ATTRIBUTES, {})),
+            example,
+            post_mortem=debug and config.getoption("usepdb", False) and not item.get_closest_marker("xfail"),
+        )
 
-    def _evidence(self, seen: Observed, plan: Plan, gpus: int) -> Evidence:
-        """By what the ranks used: a test that is given GPUs, and keeps to the CPU, shows nothing about them."""
-        if not gpus or all(state.kept_to_the_cpu for state in seen.ranks.values()):
-            return Evidence.CPU
-        if self._machine.simulated:
-            return Evidence.GPU_SIMULATED
-        return Evidence.GPU if gpus >= plan.size else Evidence.GPU_SHARED
-
-    def _launch(self, item: pytest.Function, plan: Plan, gpus: Sequence[Gpu], port: int) -> Observed:
-        server = self._live_server(bool(gpus))
+    def _launch(
+        self, item: pytest.Item, plan: Plan, gpus: Sequence[Gpu], port: int, test: PytestOrders, answer: Answer | None
+    ) -> Observed:
+        server, config = self._live_server(bool(gpus)), self._config
         if self._why_slow and plan.launcher is Launcher.FORK:
             with warnings.catch_warnings():
                 warnings.simplefilter("default")
                 item.warn(pytest.PytestWarning(f"{self._why_slow}, so each rank imports its test again, which is slow"))
             plan = plan if server.can_fork(bool(gpus)) else dataclasses.replace(plan, launcher=Launcher.SPAWN)
-        invocation = self._config.invocation_params
-        job = Job(
-            folder=Path(tempfile.mkdtemp(prefix="", dir=server.folder)),
-            plan=plan,
-            nodeid=item.nodeid,
-            file=item.path,
-            gpus=len(gpus),
-            port=port,
-            environ=_environment(gpus, port),
-            cwd=Path.cwd(),
-            basetemp=pytest_internals.base_temporary_folder(self._config),
-            fixtures=fixtures.copies_for_ranks(item),
-            pytest_args=(*invocation.args, *(["--no-cov"] if self._config.pluginmanager.has_plugin("_cov") else [])),
-            pytest_dir=invocation.dir,
-            sys_path=tuple(map(str, sys.path)),
-        )
+        coverage = {} if item.get_closest_marker("no_cover") else covering.coverage_options()
+        if coverage and config.getoption("cov_context", None) == "test":
+            coverage["context"] = f"{item.nodeid}|run"
+        job = Job.in_folder_of(server.folder, plan, len(gpus), port, variables.for_ranks(gpus, port))
+        job = dataclasses.replace(job, started_in=config.invocation_params.dir, test=test, coverage=coverage)
         try:
-            return Supervisor(job, server, live_output=self._config.getoption("capture", "no") == "no").run()
+            return Supervisor(job, server, config.getoption("capture", "no") == "no", terminal_of(config), answer).run()
         finally:
             shutil.rmtree(job.folder, ignore_errors=True)
 
@@ -169,13 +170,10 @@ class Launching:
         return self._server
 
 
-def _environment(gpus: Sequence[Gpu], port: int) -> dict[str, str]:
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    defaults = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": loopback, "TP_SOCKET_IFNAME": loopback}
-    return {
-        **defaults,
-        **{name: value for name, value in os.environ.items() if name not in _SET_BY_LAUNCHERS},
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(port),
-        **visibility_variables(gpus),
-    }
+def _pass_on_warnings(item: pytest.Item, seen: Observed) -> None:
+    """They have passed pytest's filters in the ranks."""
+    told = item.stash.setdefault(_WARNED, set())
+    for warning in warned.as_warnings(each for each in seen.warned if each not in told):
+        arguments = {"warning_message": warning, "nodeid": item.nodeid, "when": "runtest", "location": None}
+        item.ihook.pytest_warning_recorded.call_historic(kwargs=arguments)
+    told.update(seen.warned)

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Sequence
 from functools import cached_property
 
 import pytest
 
-from torchmatrix.hardware import Inventory, find_gpus, simulated_gpus
+from torchmatrix.hardware import Gpu, Inventory, find_gpus, simulated_gpus
 from torchmatrix.inject.gpus import simulated_count
 from torchmatrix.installed import torch_is_cpu_only
+from torchmatrix.ranks.job import Plan
+from torchmatrix.ranks.leases import lease_gpus
+from torchmatrix.ranks.supervisor import Observed
+from torchmatrix.results.record import Evidence
 
 
 class Machine:
@@ -43,6 +49,19 @@ class Machine:
         if at_least or self.device == "gpu" or (self.share_gpus and self.device != "cpu"):
             return wanted
         return wanted if len(self.inventory.together(wanted)) >= wanted and not torch_is_cpu_only() else 0
+
+    def lease(self, count: int) -> contextlib.AbstractContextManager[Sequence[Gpu]]:
+        gpus = self.inventory.together(count) if count else ()
+        # Each process has simulated GPUs of its own, so there is nobody to wait for.
+        return contextlib.nullcontext(gpus[:count]) if self.simulated else lease_gpus(gpus, count)
+
+    def evidence(self, seen: Observed, plan: Plan, gpus: int) -> Evidence:
+        """By what the ranks used: a test that is given GPUs, and keeps to the CPU, shows nothing about them."""
+        if not gpus or all(state.kept_to_the_cpu for state in seen.ranks.values()):
+            return Evidence.CPU
+        if self.simulated:
+            return Evidence.GPU_SIMULATED
+        return Evidence.GPU if gpus >= plan.size else Evidence.GPU_SHARED
 
     def lacks(self, ranks: int, gpus: int) -> list[str]:
         unmet = []

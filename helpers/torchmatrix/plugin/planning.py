@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import sys
+from typing import Any
 
 import pytest
 
 from torchmatrix.errors import BadInput, did_you_mean
 from torchmatrix.plugin.machine import Machine
-from torchmatrix.plugin.runif import asked, unmet_by_software
-from torchmatrix.ranks.job import Launcher, Plan
+from torchmatrix.plugin.runif import asked, unmet_by_accelerators, unmet_by_software
+from torchmatrix.ranks.job import Launcher, Plan, misuse_of
 from torchmatrix.ranks.launchers import find_mpi
 from torchmatrix.results.record import Outcome
 
@@ -29,13 +30,13 @@ def plan_for(item: pytest.Item) -> Plan | None:
             launcher = Launcher.SPAWN if standalone else Launcher.FORK
             return Plan(max(1, _gpus_asked(item)), launcher, option.tm_timeout, init=False, launches_itself=True)
         return None
-    size, timeout, init, name, share_gpus = _read_mark(mark)
+    size, timeout, init, name, share_gpus, nodes = _read_mark(mark)
     if mpi and name not in (None, "mpi"):
         raise BadInput(f"RunIf(mpi=True) runs a test under MPI, so it cannot have launcher={name!r}.")
     launcher = Launcher("mpi" if mpi else "fork" if name == _OWN else name or option.tm_launcher)
     if standalone and launcher is Launcher.FORK:
         launcher = Launcher.SPAWN
-    return Plan(size, launcher, timeout or option.tm_timeout, init and name != _OWN, name == _OWN, share_gpus)
+    return Plan(size, launcher, timeout or option.tm_timeout, init and name != _OWN, name == _OWN, share_gpus, nodes)
 
 
 def gpus_for(item: pytest.Item, plan: Plan, machine: Machine) -> int:
@@ -50,6 +51,7 @@ def reason_to_skip(item: pytest.Item, plan: Plan | None, machine: Machine) -> st
     """Every unmet condition, after the word for the outcome. Empty if the test can run."""
     software = [unmet for mark in item.iter_markers("runif") for unmet in unmet_by_software(mark.kwargs)]
     hardware = machine.lacks_bf16() if asked(item, "bf16_cuda") else []
+    hardware += [unmet for mark in item.iter_markers("runif") for unmet in unmet_by_accelerators(mark.kwargs)]
     if plan:
         software += ["a system that can fork (found Windows)"] if sys.platform == "win32" else []
         gpus = gpus_for(item, plan, machine)
@@ -71,17 +73,17 @@ def _gpus_asked(item: pytest.Item) -> int:
     return max(asked(item, "min_cuda_gpus"), asked(item, "bf16_cuda"))
 
 
-def _read_mark(mark: pytest.Mark) -> tuple[int, float | None, bool, str | None, bool]:
-    given = {"timeout": None, "init": True, "launcher": None, "share_gpus": False}
+def _read_mark(mark: pytest.Mark) -> tuple[int, float | None, bool, str | None, bool, int]:
+    given: dict[str, Any] = {"timeout": None, "init": True, "launcher": None, "share_gpus": False, "nodes": 1}
     sizes = [*mark.args, *([mark.kwargs["n"]] if "n" in mark.kwargs else [])]
     for name in mark.kwargs.keys() - {"n", *given}:
         raise BadInput(f"ranks() has no keyword {name!r}. {did_you_mean(name, given)}")
-    timeout, init, launcher, share_gpus = (mark.kwargs.get(name, default) for name, default in given.items())
-    if len(sizes) != 1 or type(sizes[0]) is not int or sizes[0] < 1:
-        raise BadInput("ranks() takes the number of ranks, 1 or more, as in ranks(2).")
-    if timeout is not None and not (isinstance(timeout, (int, float)) and timeout > 0):
-        raise BadInput(f"ranks(timeout={timeout!r}): it takes a number of seconds above 0.")
+    timeout, init, launcher, share_gpus, nodes = (mark.kwargs.get(name, default) for name, default in given.items())
+    if misuse := misuse_of(sizes[0] if len(sizes) == 1 else None, timeout, nodes):
+        raise BadInput(f"ranks() takes {misuse}. Write it as ranks(4, timeout=60, nodes=2).")
     names = [*(each.value for each in Launcher), _OWN]
     if launcher is not None and launcher not in names:
         raise BadInput(f"ranks() has no launcher {launcher!r}. {did_you_mean(str(launcher), names)}")
-    return sizes[0], timeout, bool(init), launcher, bool(share_gpus)
+    if launcher == _OWN and nodes > 1:
+        raise BadInput("A test that starts its own ranks has one process, so it cannot have nodes. Leave one out.")
+    return sizes[0], timeout, bool(init), launcher, bool(share_gpus), nodes

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import os
 import platform
 import re
+import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,7 +18,15 @@ from packaging.version import Version
 from torchmatrix.errors import did_you_mean
 from torchmatrix.installed import installed_version, library_names, release_of
 
-_FLAGS = ("bf16_cuda", "mpi", "standalone", "skip_windows", "linux_only", "slow")
+_FLAGS = ("bf16_cuda", "mpi", "standalone", "skip_windows", "linux_only", "slow", "tpu", "mps", "dynamo")
+# Lightning's keywords, and the distribution that each stands for.
+_PACKAGES = {
+    **{name: name for name in ("accelerate", "deepspeed", "omegaconf", "onnx", "onnxscript", "psutil", "rich")},
+    "sklearn": "scikit-learn",
+    "tensorrt": "torch-tensorrt",
+}
+# For each torch, the first Python on which it has no torch.compile. See `check_if_dynamo_supported` in its source.
+_PAST_DYNAMO = {"2.0": (3, 11), "2.1": (3, 12), "2.4": (3, 13), "2.6": (3, 14), "2.10": (3, 15), "2.16": (3, 16)}
 _BOUNDS = {"min_python": ("python", ">="), "min_torch": ("torch", ">="), "max_torch": ("torch", "<")}
 
 
@@ -28,6 +39,9 @@ def RunIf(
     skip_windows: bool = False,
     linux_only: bool = False,
     slow: bool = False,
+    tpu: bool = False,
+    mps: bool | None = None,
+    dynamo: bool = False,
     min_python: str | None = None,
     min_torch: str | None = None,
     max_torch: str | None = None,
@@ -36,7 +50,8 @@ def RunIf(
 ) -> pytest.MarkDecorator:
     """A decorator, or a mark for `pytest.param`, that skips a test unless every condition holds.
 
-    `max_torch` is exclusive. Each library of the matrix is a keyword, and `packages` takes any other by its name.
+    `max_torch` is exclusive, and `mps=False` asks for a machine without MPS. Each library of the matrix is a keyword,
+    as is each package that Lightning's RunIf has one for, and `packages` takes any other by its name.
     Either is True for any version, or a specifier such as ">=2.0,<2.3". Nightly and vendor builds count as their
     release. Nothing is asked of the machine until the test is about to run.
     """
@@ -51,7 +66,8 @@ def RunIf(
     for name, value in conditions.items():
         if expected := _misuse(name, value):
             raise TypeError(f"RunIf({name}={value!r}): it takes {expected}.")
-    return pytest.mark.runif.with_args(**{name: value for name, value in conditions.items() if value})
+    kept = {name: value for name, value in conditions.items() if value}
+    return pytest.mark.runif.with_args(**kept, **({"mps": False} if mps is False else {}))
 
 
 def asked(item: pytest.Item, keyword: str) -> int:
@@ -72,10 +88,37 @@ def unmet_by_software(conditions: Mapping[str, Any]) -> Iterator[str]:
             yield "a system other than Windows"
         elif keyword == "linux_only" and sys.platform != "linux":
             yield f"Linux (found {sys.platform})"
+        elif keyword == "dynamo" and not _has_dynamo():
+            yield f"torch.compile (found torch {installed_version('torch')} on Python {platform.python_version()})"
+
+
+def unmet_by_accelerators(conditions: Mapping[str, Any]) -> Iterator[str]:
+    if conditions.get("tpu") and not _has_a_tpu():
+        yield "a TPU, with torch-xla"
+    has_mps = sys.platform == "darwin" and platform.machine() == "arm64" and os.environ.get("DISABLE_MPS") != "1"
+    if conditions.get("mps", has_mps) is not has_mps:
+        yield "a machine without MPS" if has_mps else "MPS, on Apple silicon"
+
+
+def _has_dynamo() -> bool:
+    torch = release_of(installed_version("torch") or "0")
+    limits = [python for since, python in _PAST_DYNAMO.items() if torch >= Version(since)]
+    return bool(limits) and sys.version_info < limits[-1] and (sys.platform != "win32" or torch >= Version("2.4"))
+
+
+def _has_a_tpu() -> bool:
+    """torch-xla counts them from the PCI bus. Importing it starts torch, so that happens in another process."""
+    return installed_version("torch-xla") is not None and _xla_finds_a_tpu()
+
+
+@functools.cache
+def _xla_finds_a_tpu() -> bool:
+    code = "from torch_xla._internal import tpu; raise SystemExit(not tpu.num_available_devices())"
+    return not subprocess.run([sys.executable, "-c", code], capture_output=True).returncode
 
 
 def _library_keywords() -> dict[str, str]:
-    return {re.sub(r"\W", "_", name): name for name in library_names()}
+    return {**_PACKAGES, **{re.sub(r"\W", "_", name): name for name in library_names()}}
 
 
 def _unmet_version(name: str, wanted: str) -> Iterator[str]:

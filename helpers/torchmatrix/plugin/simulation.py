@@ -20,6 +20,7 @@ from torchmatrix.inject.gpus import limits
 from torchmatrix.inject.gpus.building import native_part
 from torchmatrix.installed import require_served_torch
 from torchmatrix.plugin import verdicts
+from torchmatrix.ranks.diagnosis import RanksFailed
 from torchmatrix.ranks.pytest_internals import skip_at_the_test
 from torchmatrix.ranks.world import gpu_allocations
 from torchmatrix.results.record import Evidence, Outcome
@@ -78,7 +79,7 @@ class Simulation:
     def _skip_at_a_limit(self, outcome: Any) -> None:
         """Also where the test passed: what it was meant to run did not."""
         error = outcome.excinfo[1] if outcome.excinfo else None
-        if isinstance(error, verdicts.RanksFailed):
+        if isinstance(error, RanksFailed):
             said = f"{error.diagnosis.summary}\n{error.diagnosis.text}"
         else:
             said = "".join(traceback.format_exception(*outcome.excinfo)) if isinstance(error, Exception) else ""

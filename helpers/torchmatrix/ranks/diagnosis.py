@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from torchmatrix.ranks.ending import Ending, Kind
 from torchmatrix.ranks.stacks import Stack, parse_dump
 from torchmatrix.ranks.supervisor import Observed, RankState
+from torchmatrix.ranks.warned import loaded_classes
 from torchmatrix.results.record import Gap, Outcome, RankFailure
 
 
@@ -19,6 +22,31 @@ class Diagnosis:
     failures: tuple[RankFailure, ...] = ()
     exception: str = ""  # as in Ending
     gap: Gap | None = None  # the largest on any rank
+
+
+class RanksFailed(Exception):
+    """A rank has failed, hung or crashed."""
+
+    diagnosis: Diagnosis
+
+
+def as_exception(diagnosis: Diagnosis, with_detail: bool = False) -> RanksFailed:
+    """Also an instance of the rank's exception class, or its nearest usable base, so that `except` and xfail hold."""
+    text = f"{diagnosis.summary}\n\n{diagnosis.text}".strip() if with_detail else diagnosis.summary
+    error = RanksFailed(text)
+    for base in (each for each in loaded_classes(diagnosis.exception) if issubclass(each, Exception)):
+        with contextlib.suppress(Exception):
+            error = _also_a(base)(text)
+            error.args = (text,)
+            break
+    error.diagnosis = diagnosis
+    return error
+
+
+@functools.cache  # hypothesis tells failures apart by their class
+def _also_a(base: type) -> type[RanksFailed]:
+    plain = {"__init__": lambda *_: None, "__str__": lambda self: self.args[0]}
+    return type("RanksFailed", (RanksFailed, base), plain)
 
 
 def diagnose(seen: Observed, timeout: float) -> Diagnosis | Ending:

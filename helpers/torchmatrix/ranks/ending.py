@@ -8,9 +8,11 @@ import signal
 import time
 from dataclasses import dataclass, field
 
-from torchmatrix.blame import is_machine_fault
+from torchmatrix.blame import is_machine_fault, machine_cause, with_cause
+from torchmatrix.ranks.warned import classes_of
 from torchmatrix.results.record import Gap
 
+_LONGEST_MESSAGE, _LONGEST_DETAIL = 2_000, 50_000
 _LOST_PEER = re.compile(
     r"Connection (closed|reset|refused)|Broken pipe|Socket (unexpectedly )?closed|Read error|connectFullMesh"
     r"|remote process exited|ncclRemoteError|NCCL communicator was aborted|EOF: end of file|ECONNRESET|EPIPE"
@@ -55,6 +57,21 @@ class Ending:
         return self.kind is Kind.ERROR or (
             "builtins:AssertionError" not in self.exception and is_machine_fault(self.message)
         )
+
+
+def ending_with(error: BaseException | None, message: str, detail: str, when: str, at: float | None = None) -> Ending:
+    """Of a rank that has failed in its "setup", "call" or "teardown"."""
+    detail, at = _shorten(detail, _LONGEST_DETAIL), at or time.time()
+    if isinstance(error, SystemExit):
+        return Ending(Kind.CRASHED, f"called sys.exit({error.code!r}) before the test ended", detail, at=at)
+    machine = "" if error is None else machine_cause(error)
+    kind = Kind.ERROR if when == "setup" or machine else Kind.FAILED
+    classes, gap = ("", None) if error is None else (classes_of(type(error)), gap_of(error))
+    return Ending(kind, _shorten(with_cause(message, machine), _LONGEST_MESSAGE), detail, classes, at, gap)
+
+
+def _shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n[...]\n{text[-limit // 2 :]}"
 
 
 def gap_of(error: BaseException) -> Gap | None:

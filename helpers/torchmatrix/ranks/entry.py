@@ -18,6 +18,10 @@ def main() -> None:
     rank, size = _place(job)
     wire, output = attach(job, rank, size)
     pid = os.fork()
+    if pid == 0 and job.test is None:
+        from torchmatrix.ranks.called import run_stored
+
+        run_stored(job, rank, wire, output)
     if pid == 0:
         from torchmatrix.ranks.rank import collect_and_run
 

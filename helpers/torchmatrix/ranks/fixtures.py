@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import pickle
+from collections.abc import Mapping
 
 import pytest
 
@@ -42,6 +43,44 @@ def copies_for_ranks(item: pytest.Function) -> dict[str, bytes]:
             with contextlib.suppress(Exception):  # a value that cannot be pickled is made again
                 copies[name] = pickle.dumps(item.funcargs[name])
     return copies
+
+
+def attributes_of(item: pytest.Function) -> dict[tuple[str, str], object]:
+    """Of the test's class and of its instance, on which a fixture may have put something."""
+    owners = {"cls": item.cls, "instance": item.instance}
+    return {(key, name): each for key, owner in owners.items() for name, each in getattr(owner, "__dict__", {}).items()}
+
+
+def changed_attributes(
+    item: pytest.Function, before: Mapping[tuple[str, str], object]
+) -> dict[tuple[str, str], bytes | None]:
+    """Pickled, or None for a value that cannot be."""
+    changed: dict[tuple[str, str], bytes | None] = {}
+    for key, value in attributes_of(item).items():
+        if key not in before or before[key] is not value:
+            changed[key] = None
+            with contextlib.suppress(Exception):
+                changed[key] = pickle.dumps(value)
+    return changed
+
+
+def orders_of(
+    item: pytest.Function, before: Mapping[tuple[str, str], object]
+) -> tuple[dict[str, bytes], dict[tuple[str, str], bytes]]:
+    """The copies of fixtures and of attributes. If one of the latter cannot be made, those who may set it run again."""
+    copies, changed = copies_for_ranks(item), changed_attributes(item, before)
+    if None in changed.values():
+        for name, definitions in fixture_definitions(item).items():
+            if definitions[-1].scope in ("class", "function") and name not in _TEMPORARY_FOLDERS:
+                copies.pop(name, None)
+    return copies, {key: value for key, value in changed.items() if value is not None}
+
+
+def set_attributes(item: pytest.Function, attributes: Mapping[tuple[str, str], bytes]) -> None:
+    """In a rank, before its own fixtures run."""
+    for (owner, name), value in attributes.items():
+        with contextlib.suppress(Exception):  # as with a fixture's value that is of no use here
+            setattr(getattr(item, owner), name, pickle.loads(value))
 
 
 def _with_dependencies(item: pytest.Function, name: str) -> set[str]:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchmatrix.ranks.job import Job, Launcher
+from torchmatrix.ranks.variables import outside_any_job
 
 _ENTRY = ("-m", "torchmatrix.ranks.entry")
 # More ranks than cores, no pinning, no busy waiting, and shared memory as the only transport.
@@ -59,8 +60,12 @@ def commands(job: Job) -> list[tuple[list[str], Mapping[str, str]]]:
     # The launchers are killed with the ranks, so their scratch files go where they are removed with the job.
     environ = {**job.environ, "TMPDIR": str(job.folder), "OMPI_MCA_btl_sm_backing_directory": str(job.folder)}
     if job.plan.launcher is Launcher.TORCHRUN:
-        options = [f"--nproc_per_node={size}", "--master_addr=127.0.0.1", f"--master_port={job.port}"]
-        return [([sys.executable, "-m", "torch.distributed.run", *options, *entry], environ)]
+        torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc_per_node={job.plan.per_node}"]
+        torchrun += [f"--nnodes={job.plan.nodes}", "--master_addr=127.0.0.1", f"--master_port={job.port}"]
+        return [
+            ([*torchrun, f"--node_rank={node}", *entry], {**environ, **job.node_variables(node)})
+            for node in range(job.plan.nodes)
+        ]
     if job.plan.launcher is Launcher.MPI:
         return [([*find_mpi().command, "-n", size, sys.executable, *entry], environ)]
     return [([sys.executable, *entry], {**environ, **job.rank_variables(rank)}) for rank in range(job.plan.processes)]
@@ -68,5 +73,5 @@ def commands(job: Job) -> list[tuple[list[str], Mapping[str, str]]]:
 
 def _run(*command: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=60
+        command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=60, env=outside_any_job()
     )

@@ -86,6 +86,13 @@ def torch_refuses_cuda_to_forks() -> bool:
     return bool(os.waitpid(pid, 0)[1])
 
 
+def cannot_be_forked(for_gpus: bool) -> bool:
+    """Whether this process holds something that would not work in a fork, or that ranks must start for themselves."""
+    distributed: Any = sys.modules.get("torch.distributed")
+    has_a_group = distributed and distributed.is_available() and distributed.is_initialized()
+    return bool(has_a_group or has_started_cuda() or (for_gpus and torch_refuses_cuda_to_forks()))
+
+
 def has_started_children() -> bool:
     """Whether this process has had child processes, ended or not."""
     return bool(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss or children())

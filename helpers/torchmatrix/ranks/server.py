@@ -24,6 +24,7 @@ import tempfile
 import threading
 import traceback
 import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -34,7 +35,15 @@ from torchmatrix.ranks.job import Job, Launcher
 from torchmatrix.ranks.wire import Message, Wire, attach
 
 RunRank = Callable[[Job, int, Wire, int], NoReturn]  # job, rank, wire, output descriptor
+# The first optimizer imports torch._dynamo, which would cost every rank a second or more.
+TORCH_PRELOAD = ("torch", "torch.distributed", "torch._dynamo", "numpy.random")
 _PATIENCE = 300  # seconds for the imports, which can be slow on a cold network disk
+
+
+_open_wires: weakref.WeakSet[Wire] = weakref.WeakSet()
+if sys.platform != "win32":
+    # A process that a test forks must not hold these open: their closing is how pytest's death shows.
+    os.register_at_fork(after_in_child=lambda: list(map(Wire.close, _open_wires)))
 
 
 class ServerLost(Exception):
@@ -53,8 +62,7 @@ class ForkServer:
         theirs.settimeout(None)
         self.wire = Wire(ours)
         self._ready: Message | None = None
-        # A process that another test forks must not hold this end open: its closing is how pytest's death shows.
-        os.register_at_fork(after_in_child=self.wire.close)
+        _open_wires.add(self.wire)
         if prepare:
             self.pid = _fork_from_new_thread(lambda: _keep(Wire(theirs), self.folder, prepare, preload))
         else:

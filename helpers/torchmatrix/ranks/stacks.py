@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import linecache
 import re
+import signal
 from dataclasses import dataclass
 
+# Unlike SIGUSR1 and SIGUSR2, no job scheduler or library gives this one a meaning.
+STACK_SIGNAL = getattr(signal, "SIGRTMAX", getattr(signal, "SIGUSR2", 0))
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 _HARNESS = re.compile(r"/(_pytest|pluggy|xdist)/|/torchmatrix/(plugin/|ranks/(?!world))|^<frozen runpy>")
 

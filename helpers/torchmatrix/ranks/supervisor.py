@@ -14,14 +14,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torchmatrix.clock import TICK, RunningClock
+from torchmatrix.ranks import covering
+from torchmatrix.ranks.debugging import Prompts, Terminal
 from torchmatrix.ranks.ending import Ending, Kind, describe_exit
 from torchmatrix.ranks.job import Job
 from torchmatrix.ranks.output import RankOutput
-from torchmatrix.ranks.rank import STACK_SIGNAL
 from torchmatrix.ranks.server import ForkServer
+from torchmatrix.ranks.stacks import STACK_SIGNAL
+from torchmatrix.ranks.warned import Warned
 from torchmatrix.ranks.wire import Message, Wire
 from torchmatrix.results.record import Gap
 
+Answer = Callable[[int, str], str]  # to a rank's numbered question
 START_SECONDS = 300  # for fresh interpreters to import and collect, which the test's timeout does not count
 TEARDOWN_SECONDS = 10
 # After a failure, these three waits together keep the report within 2 s.
@@ -43,6 +47,7 @@ class RankState:
     kept_to_the_cpu: bool = False  # known once it has ended
     released: bool = False
     teardown: Ending | None = None
+    saved_coverage: bool = False
     stack: str = ""
     properties: list[Any] = field(default_factory=list)
 
@@ -55,10 +60,19 @@ class Observed:
     ranks: dict[int, RankState] = field(default_factory=dict)
     harness_fault: str = ""
     teardown_seconds: float = 0  # set if the deadline for teardown passed
+    warned: list[Warned] = field(default_factory=list)
+    quit: bool = False  # the user has quit a debugger
+
+
+class _Quit(Exception):
+    pass
 
 
 class Supervisor:
-    def __init__(self, job: Job, server: ForkServer, live_output: bool) -> None:
+    def __init__(
+        self, job: Job, server: ForkServer, live_output: bool, terminal: Terminal | None, answer: Answer | None = None
+    ) -> None:
+        self._prompts, self._answer = Prompts(terminal), answer
         self._job = job
         self._server = server
         self._live_output = live_output
@@ -79,6 +93,8 @@ class Supervisor:
                 self._await_start()
                 self._await_endings()
                 self._await_teardown()
+            except _Quit:
+                self._seen.quit = True
             finally:
                 self._finish()
         return self._seen
@@ -136,6 +152,8 @@ class Supervisor:
                 pass
             for rank in sorted(self._ranks):
                 self._ranks[rank].output.finish()
+                if self._ranks[rank].saved_coverage:
+                    covering.take_in(self._job.coverage_file(rank))
 
     def _all(self, condition: Callable[[RankState], bool]) -> bool:
         return len(self._ranks) >= self._seen.size and all(map(condition, self._ranks.values()))
@@ -186,7 +204,17 @@ class Supervisor:
         deadline = self._clock.now() + seconds
         while not condition() and (left := deadline - self._clock.now()) > 0:
             self._pump(min(left, TICK))
+            self._await_debuggers()
         return condition()
+
+    def _await_debuggers(self) -> None:
+        """No deadline runs while a rank has a prompt, or waits for one."""
+        while self._prompts.busy and not self._prompts.quit:
+            self._prompts.lend()
+            self._pump(0.05)
+            self._clock.skip()
+        if self._prompts.quit:
+            raise _Quit
 
     def _pump(self, seconds: float) -> bool:
         ready = self._selector.select(seconds)
@@ -228,6 +256,7 @@ class Supervisor:
                 self._update(next(state for state in self._ranks.values() if state.wire is wire), message)
         if not wire.open:
             self._forget(wire)
+            self._prompts.leave(wire)
 
     def _attach(self, wire: Wire, message: Message) -> None:
         rank, pipe = message["rank"], wire.descriptors.pop()
@@ -247,6 +276,7 @@ class Supervisor:
 
     def _update(self, state: RankState, message: Message) -> None:
         event = message["event"]
+        self._seen.warned += map(tuple, message.get("warned", ()))
         if event == "started":
             state.pid = message["pid"]
         elif event == "joined":
@@ -257,7 +287,13 @@ class Supervisor:
             state.ending, state.properties = _ending(message), message["properties"]
             state.kept_to_the_cpu = message["on_cpu"]
         elif event == "torn-down":
-            state.teardown = _ending(message)
+            state.teardown, state.saved_coverage = _ending(message), bool(self._job.coverage)
+        elif event == "asks" and self._answer:
+            state.wire.send("answer", answer=self._answer(message["number"], message["question"]))
+        elif event == "wants-prompt":
+            self._prompts.ask(state.wire)
+        elif event == "left-prompt":
+            self._prompts.leave(state.wire, message["quit"], bool(message["stepping"]))
         elif event == "exited" and not state.teardown:
             how = describe_exit(message["status"])
             state.stack = self._read_stack(state)

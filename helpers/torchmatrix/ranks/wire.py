@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import socket
+from collections.abc import Sequence
 from typing import Any
 
 from torchmatrix.ranks.job import Job
@@ -23,17 +24,18 @@ class Wire:
     def fileno(self) -> int:
         return self.connection.fileno()
 
-    def send(self, event: str, **fields: Any) -> None:
+    def send(self, event: str, descriptors: Sequence[int] = (), **fields: Any) -> None:
         """Never raises: a peer that is gone is noticed by reading."""
         # The leading newline ends whatever half a message a killed rank left before this one.
         line = "\n" + json.dumps({"event": event, **fields}, default=repr) + "\n"
         with contextlib.suppress(OSError):
-            self.connection.sendall(line.encode())
+            sent = socket.send_fds(self.connection, [b"\n"], descriptors) if descriptors else 0
+            self.connection.sendall(line.encode()[sent:])
 
     def receive(self) -> list[Message]:
         """Blocks for one read, and returns the messages that it completed."""
         try:
-            data, descriptors, _, _ = socket.recv_fds(self.connection, 1 << 16, 1)
+            data, descriptors, _, _ = socket.recv_fds(self.connection, 1 << 16, 2)
         except OSError:
             data, descriptors = b"", []
         self.descriptors += descriptors

@@ -22,12 +22,21 @@ class World:
     rank: int
     size: int
     gpus: int = 0  # how many the test has leased; fewer than `size` where the ranks share one
+    nodes: int = 1
+
+    @property
+    def node(self) -> int:
+        return self.rank // (self.size // self.nodes)
+
+    @property
+    def local_rank(self) -> int:
+        return self.rank % (self.size // self.nodes)
 
     @property
     def device(self) -> torch.device:
         import torch
 
-        return torch.device("cuda", self.rank % self.gpus) if self.gpus else torch.device("cpu")
+        return torch.device("cuda", self.local_rank % self.gpus) if self.gpus else torch.device("cpu")
 
     @property
     def backend(self) -> str:
@@ -43,8 +52,8 @@ def start_process_group(job: Job, world: World) -> None:
         torch.cuda.set_device(world.device)
     # A file store leaves MASTER_PORT free for the test. Under torchrun, that port is the agent's own store.
     method = "env://" if job.plan.launcher is Launcher.TORCHRUN else f"file://{job.folder / 'store'}"
-    # Later than the supervisor's deadline, so that a hang is reported as one, with stacks.
-    timeout = datetime.timedelta(seconds=job.plan.timeout + 60)
+    # The supervisor keeps the deadline: it reports a hang with stacks, and waits while a rank is in the debugger.
+    timeout = datetime.timedelta(days=7)
     dist.init_process_group(world.backend, method, timeout, rank=world.rank, world_size=world.size)
     _kept_alive.append(dist.group.WORLD)
 

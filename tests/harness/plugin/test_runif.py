@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -26,6 +28,13 @@ CASES = {
     "mpi=True": "needs-hardware",
     "standalone=True": "passed",
     "min_cuda_gpus=4, bf16_cuda=True, min_torch='3', fairscale=True": "unsupported",
+    "tpu=True": "needs-hardware",
+    "mps=True": "needs-hardware",
+    "mps=False, dynamo=False, psutil=True, rich=True": "passed",
+    "dynamo=True": "passed" if sys.version_info < (3, 12) else "unsupported",
+    "deepspeed=True": "unsupported",
+    "accelerate='>=1'": "unsupported",
+    "sklearn=True, tensorrt=True, onnx=True, onnxscript=True, omegaconf=True": "unsupported",
     "slow=True": None,
 }
 PARAMS = ", ".join(f"pytest.param({n}, marks=RunIf({case}))" for n, case in enumerate(CASES))

@@ -75,11 +75,51 @@ def test_fixtures_parameters_and_marks_work_as_usual(tmp_path, options):
     assert notes == ["session up", "file up", "file down", *["shard down"] * 4, "session down"]
 
 
+ON_THE_CLASS = """
+import os, pytest
+
+@pytest.mark.ranks(2, init=False)
+class TestCopied:
+    @pytest.fixture(scope="class", autouse=True)
+    @classmethod
+    def data(cls, request, tmp_path_factory):
+        request.cls.folder = tmp_path_factory.mktemp("data")
+        (request.cls.folder / "rows").write_text("7")
+
+    @pytest.fixture(autouse=True)
+    def own(self, tmp_path):
+        self.place = tmp_path
+
+    @pytest.mark.parametrize("again", [0, 1])
+    def test_it(self, tmp_path, again):
+        assert ((self.folder / "rows").read_text(), self.place) == ("7", tmp_path)
+
+@pytest.fixture(scope="class")
+def unpicklable(request):
+    request.cls.make = staticmethod(lambda: 7)
+    return "a value"
+
+@pytest.mark.usefixtures("unpicklable")
+@pytest.mark.ranks(2, init=False)
+class TestMadeAgain:
+    def test_other(self):
+        assert self.make() == 7
+"""
+
+
+@pytest.mark.parametrize("launcher", ["fork", "spawn"])
+def test_what_a_fixture_sets_on_the_class_reaches_the_ranks(tmp_path, launcher):
+    run = InnerPytest(tmp_path, ON_THE_CLASS).run(f"--tm-launcher={launcher}")
+
+    assert list(run.outcomes.values()) == ["passed"] * 3, run.output
+
+
 @pytest.mark.parametrize(
     ("mark", "message"),
     [
         ("ranks", "takes the number of ranks"),
         ("ranks(0)", "takes the number of ranks"),
+        ("ranks(3, nodes=2)", "divides its 3 ranks evenly"),
         ("ranks(2, timeot=5)", "Did you mean timeout?"),
         ("ranks(2, timeout='5')", "a number of seconds"),
         ("ranks(2, launcher='mpirun')", "Did you mean mpi?"),
