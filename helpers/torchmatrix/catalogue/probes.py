@@ -52,9 +52,9 @@ def versions_of(name: str, probe: Probe, packages: Sequence[str]) -> dict[str, s
 
 
 def mispredicted(probes: Probes, hazards: Sequence[Hazard], packages: Sequence[str]) -> Iterator[str]:
-    """Each failure that no hazard explains, and each success that one rules out."""
+    """Each failure that no hazard explains, and each success that one rules out. A conflict needs no hazard."""
     for name in probes.names:
-        for probe in probes.of(name):
+        for probe in (each for each in probes.of(name) if "No solution found" not in each.error):
             versions = versions_of(name, probe, packages)
             holding = [hazard for hazard in hazards if hazard.holding(versions)]
             if not probe.error and (stopping := [each for each in holding if not each.some_uses_only]):

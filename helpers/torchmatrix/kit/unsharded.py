@@ -45,3 +45,18 @@ def train_unsharded(
             raise AssertionError(f"the gradients' norm is below {max_norm}, so clipping would show nothing")
         optimizer.step()
     return Training(initial, weights_of(model))
+
+
+def train_on_whole_batches(
+    world: World,
+    make_model: Callable[[], Any],
+    data: Sequence[Sequence[Batch]],
+    accumulate: int = 1,
+    make_optimizer: MakeOptimizer = sgd,
+    max_norm: float | None = None,
+) -> Training:
+    """Each step takes one batch, which holds `accumulate` batches of every rank."""
+    windows = zip(*(in_groups(of_rank, accumulate) for of_rank in data))
+    parts = ([batch for of_rank in window for batch in of_rank] for window in windows)
+    whole = [(torch.cat([inputs for inputs, _ in own]), torch.cat([labels for _, labels in own])) for own in parts]
+    return train_unsharded(world, make_model, [whole], make_optimizer, max_norm=max_norm)

@@ -42,13 +42,16 @@ QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": 
 
 def placement(world: World) -> dict[str, Any]:
     """The accelerator and devices for ranks that are already started."""
-    return {"accelerator": "cuda" if world.gpus else "cpu", "devices": world.size}
+    nodes = {"num_nodes": world.nodes} if world.nodes > 1 else {}
+    return {"accelerator": "cuda" if world.gpus else "cpu", "devices": world.size // world.nodes, **nodes}
 
 
 def ddp_strategy(package: Any, world: World, **options: Any) -> Any:
     """The DDP strategy of `pl` or `fabric_package`: by its name where that is enough, as most users give it."""
     if 0 < world.gpus < world.size:
-        options.update(parallel_devices=[world.device] * world.size, process_group_backend=world.backend)
+        options.update(
+            parallel_devices=[world.device] * (world.size // world.nodes), process_group_backend=world.backend
+        )
     return importlib.import_module(f"{package.__name__}.strategies").DDPStrategy(**options) if options else "ddp"
 
 

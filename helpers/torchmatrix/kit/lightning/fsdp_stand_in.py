@@ -1,4 +1,4 @@
-"""Lets Fabric's FSDP strategy, which insists on CUDA, run its real code on the CPU."""
+"""Lets Lightning's FSDP strategies, which insist on CUDA, run their real code on the CPU."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from torch.distributed.fsdp import FullyShardedDataParallel
 from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
 
 from torchmatrix.kit.fsdp_on_cpu import CPU, FSDP_ACCEPTS_CPU, redirect_cuda_calls, skip_offloading
-from torchmatrix.kit.lightning.adapter import fabric_package
+from torchmatrix.kit.lightning.adapter import fabric_package, pl
 from torchmatrix.kit.planting import wrap
 from torchmatrix.kit.versions import has
 
@@ -18,9 +18,12 @@ FP16_RUNS_ON_CPU = has("torch", ">=2.3")  # the first release whose sharded scal
 
 
 def stand_in_for_cuda(patch: pytest.MonkeyPatch) -> None:
-    accelerators = fabric_package.accelerators
-    registered = {**accelerators.ACCELERATOR_REGISTRY["cuda"], "accelerator": accelerators.CPUAccelerator}
-    patch.setitem(accelerators.ACCELERATOR_REGISTRY, "cuda", registered)
+    registries = {
+        fabric_package: fabric_package.accelerators.ACCELERATOR_REGISTRY,
+        pl: pl.accelerators.AcceleratorRegistry,
+    }
+    for package, registry in registries.items():
+        patch.setitem(registry, "cuda", {**registry["cuda"], "accelerator": package.accelerators.CPUAccelerator})
     _give(patch, FullyShardedDataParallel, device_id=CPU)
     skip_offloading(patch)
     if not FSDP_ACCEPTS_CPU:
