@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import ctypes
 import gc
 import os
+import re
 import signal
 import sys
 import warnings
@@ -20,6 +22,8 @@ from torchmatrix.keeper import children, signal_when_parent_dies
 
 if sys.platform != "win32":
     import resource
+
+_HUGE_PAGE, _MADV_COLLAPSE = 2 << 20, 25
 
 
 def die_with_parent() -> None:
@@ -39,13 +43,28 @@ def wake_without_preempting() -> None:
 
 @contextlib.contextmanager
 def importing() -> Iterator[None]:
-    """Imports make many objects and next to no garbage, so nothing is collected in the block, nor its objects after."""
+    """Imports make many objects and next to no garbage, so nothing is collected in the block, nor its objects after.
+
+    Otherwise each fork's first collection would touch, and so copy, every page.
+    """
     gc.disable()
     try:
         yield
     finally:
         gc.freeze()
         gc.enable()
+
+
+def gather_into_huge_pages() -> None:
+    """A fork copies, and an exit drops, one table entry for each page. With huge pages there are 512 times fewer.
+
+    Linux can do this from 6.1. Elsewhere nothing happens.
+    """
+    with contextlib.suppress(OSError):
+        regions = re.findall(r"^(\w+)-(\w+) rw-p \w+ 00:00 .*?^Rss: +(\d+)", Path("/proc/self/smaps").read_text(), re.M | re.S)
+        for start, end, resident in ((int(low, 16), int(high, 16), 1024 * int(kB)) for low, high, kB in regions):
+            if 2 * resident > end - start >= _HUGE_PAGE:  # a sparse one, such as a stack, would only grow
+                ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), _MADV_COLLAPSE)
 
 
 def skip_garbage_collection() -> None:

@@ -12,7 +12,6 @@ torch, and each rank collects its own test.
 from __future__ import annotations
 
 import contextlib
-import gc
 import importlib
 import os
 import select
@@ -151,12 +150,12 @@ def _keep(wire: Wire, folder: Path, prepare: Callable[[], RunRank], preload: Seq
     for descriptor, source in ((0, os.open(os.devnull, os.O_RDONLY)), (1, log), (2, log)):
         os.dup2(source, descriptor)
     run_rank = prepare()
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), processes.importing():
         warnings.simplefilter("ignore")
         for module in preload:
             with contextlib.suppress(Exception):  # a test that needs it will fail with the real error
                 importlib.import_module(module)
-    gc.freeze()  # or each rank's first collection would touch, and so copy, every page
+    processes.gather_into_huge_pages()
     wire.send("ready", started_cuda=processes.has_started_cuda(), refuses_cuda=processes.torch_refuses_cuda_to_forks())
     # `pkill pytest` signals these copies too. They leave once pytest has.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):

@@ -114,7 +114,7 @@ class Limited(Probe):
     [
         pytest.param({"mode": "power"}, 11, 8, id="power"),
         pytest.param({"mode": "binsearch"}, 11, 11, id="binsearch"),
-        pytest.param({"mode": "power", "max_trials": 2}, 7, 4, id="out-of-trials"),
+        pytest.param({"mode": "power", "max_trials": 2}, 64, 4, id="out-of-trials"),
     ],
 )
 def test_the_training_uses_the_largest_batch_that_was_seen_to_fit(world, options, most, expected):
@@ -127,5 +127,5 @@ def test_the_training_uses_the_largest_batch_that_was_seen_to_fit(world, options
         limit_val_batches=1.0,
     )
 
-    assert (module.batch_size, module.sizes[0], sum(module.sizes)) == (expected, expected, 64)
+    assert (module.batch_size, module.sizes[0], sum(module.sizes)) == (expected, expected, 64), f"it took {module.batch_size}"
     assert module.validated == 5, f"it validated on {module.validated} of 5 batches"
