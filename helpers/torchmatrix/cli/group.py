@@ -13,7 +13,7 @@ from torchmatrix.errors import BadInput, Exit, TorchmatrixError, did_you_mean
 # Each is `command` in the module of its name. That is imported on use, so each pays only for its own dependencies.
 COMMANDS = (
     *("run", "check", "explain", "compare", "test", "exec", "recommend", "diff", "bisect", "report", "merge"),
-    *("list", "lock", "update", "probe", "doctor", "prune", "faults", "replay", "portability", "plan"),
+    *("list", "lock", "update", "probe", "doctor", "prune", "faults", "replay", "surface", "portability", "plan"),
 )
 
 
@@ -37,7 +37,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 @click.version_option(package_name="torchmatrix")
 def _torchmatrix() -> None:
-    """Measure which versions of PyTorch, Lightning, FairScale and ColossalAI really work together."""
+    """Measure which versions of PyTorch, Lightning and other training libraries really work together."""
 
 
 def dispatch() -> None:

@@ -1,0 +1,102 @@
+"""A pytest plugin for `torchmatrix surface`: lists a library's options, and notes which of them each scenario sets.
+
+`--surface FOLDER` reads the dotted names in FOLDER/parts.json, and writes their classes and options to options.json.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import json
+import pkgutil
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from torchmatrix.results.files import write_atomically
+
+_EMPTY = inspect.Parameter.empty
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A class, or a method."""
+
+    name: str
+    owner: type
+    method: str
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(getattr(self.owner, self.method))
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """An argument with no default is part of using it at all, and no option."""
+        public = (each for each in self.signature.parameters.values() if not each.name.startswith("_"))
+        return {each.name: each.default for each in public if each.default is not _EMPTY}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--surface", type=Path, metavar="FOLDER", help="note which options each scenario sets")
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    folder = session.config.option.surface
+    listed = {part.name: list(part.defaults) for part in _parts(folder)}
+    write_atomically(folder / "options.json", json.dumps(listed))
+
+
+@pytest.fixture(autouse=True)
+def _noted_options(
+    request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch, record_property: Callable[[str, object], None]
+) -> None:
+    used: list[str] = []
+    record_property("surface", used)
+    parts = _parts(request.config.option.surface)
+    for part, noting in [(part, _noting(part, used)) for part in parts]:
+        monkeypatch.setattr(part.owner, part.method, noting)
+
+
+def _noting(part: _Part, used: list[str]) -> Callable[..., Any]:
+    original, defaults = getattr(part.owner, part.method), part.defaults
+    library = part.owner.__module__.partition(".")[0]
+
+    @functools.wraps(original)
+    def noting(self: Any, *arguments: Any, **options: Any) -> Any:
+        # Neither the library's own subclass nor the library's own choice of an option is the scenario's doing.
+        if part.method != "__init__" or type(self) is part.owner or not type(self).__module__.startswith(library):
+            caller = sys._getframe(1).f_globals.get("__name__", "")
+            given = {**dict(zip(list(part.signature.parameters)[1:], arguments)), **options}
+            chosen = (name for name in defaults if name in given and _differs(given[name], defaults[name]))
+            names = [part.name, *(f"{part.name}({name})" for name in chosen if caller.partition(".")[0] != library)]
+            used.extend(name for name in names if name not in used)
+        return original(self, *arguments, **options)
+
+    return noting
+
+
+def _differs(value: Any, default: Any) -> bool:
+    return not isinstance(value, (bool, int, float, str, tuple, type(None))) or value != default
+
+
+@functools.cache
+def _parts(folder: Path) -> list[_Part]:
+    names = json.loads((folder / "parts.json").read_text(encoding="utf-8"))
+    return [part for name in names for part in _named(name)]
+
+
+def _named(name: str) -> Iterator[_Part]:
+    """A last part such as * or *Sampler stands for each public class of the module that it fits."""
+    holder, _, last = name.rpartition(".")
+    owner = pkgutil.resolve_name(holder)
+    if inspect.isclass(owner):
+        yield _Part(name, owner, last)
+        return
+    for each in sorted(getattr(owner, "__all__", dir(owner))) if last.startswith("*") else [last]:
+        if inspect.isclass(found := getattr(owner, each)) and each.endswith(last.lstrip("*")) and each[0] != "_":
+            yield _Part(f"{holder}.{each}", found, "__init__")
