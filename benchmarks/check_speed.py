@@ -7,7 +7,6 @@ The further results are copies, as other patch releases of torch. Run it on a qu
 
 from __future__ import annotations
 
-import json
 import statistics
 import subprocess
 import sys
@@ -15,9 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from packaging.version import Version
-
-from torchmatrix import paths
+from copies import write_copies
 
 QUESTIONS = ("torch>=2.3\nlightning>=2.2", "torch\nlightning", "torch\npytorch-lightning\ntransformers\ntorchvision")
 
@@ -35,12 +32,7 @@ def seconds(question: str, *options: str) -> float:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        for file in paths.PUBLISHED_RESULTS.glob("*.json"):
-            result = json.loads(file.read_text())
-            torch = Version(result["versions"]["torch"])
-            for patch in range(20, 29):
-                result["versions"]["torch"] = other = f"{torch.major}.{torch.minor}.{patch}"
-                Path(folder, file.name.replace(torch.public, other, 1)).write_text(json.dumps(result))
+        write_copies(Path(folder))
         for question in QUESTIONS:
             times = seconds(question), seconds(question, "--results", folder)
             print(f"{' '.join(question.split()):50} {times[0]:.2f} s; with ten times the results {times[1]:.2f} s")

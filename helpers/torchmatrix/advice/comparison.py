@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from torchmatrix.advice.archive import Archive
 from torchmatrix.advice.evidence import Measurement
 from torchmatrix.judge.verdicts import Applies, counted, harm_of
 from torchmatrix.matrix.known_issues import Harm, KnownIssue
 from torchmatrix.results.drift import Agreement, Drift, drift_between, like_hardware
-from torchmatrix.results.measurements import loadings, number
+from torchmatrix.results.measurements import loadings, overhead_interval
 from torchmatrix.results.merging import Measured
 from torchmatrix.results.record import Outcome, Result, Scenario
 from torchmatrix.wording import first_line
@@ -152,16 +151,8 @@ def _overheads(old: Measured, new: Measured) -> Iterator[OverheadChange]:
     """Each is a cell's cost over plain torch in that same cell. Only intervals that lie apart show a change."""
     before = {scenario.id: scenario.measurements for scenario in old.scenarios}
     for scenario in new.scenarios:
-        sides = [_overhead(before.get(scenario.id, {})), _overhead(scenario.measurements)]
+        sides = [overhead_interval(before.get(scenario.id, {})), overhead_interval(scenario.measurements)]
         if sides[0] and sides[1]:
             (old_low, old_middle, old_high), (low, middle, high) = sides[0], sides[1]
             change = "higher" if low > old_high else "lower" if high < old_low else "within noise"
             yield OverheadChange(scenario.id, old_middle, middle, (old_low, old_high), (low, high), change)
-
-
-def _overhead(measurements: Mapping[str, Any]) -> list[float]:
-    interval = measurements.get("overhead_interval")
-    if not isinstance(interval, list) or len(interval) != 2:
-        return []
-    numbers = [n for n in map(number, (interval[0], measurements.get("overhead"), interval[1])) if n is not None]
-    return numbers if len(numbers) == 3 else []

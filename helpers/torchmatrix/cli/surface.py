@@ -42,11 +42,12 @@ def command(libraries: tuple[str, ...], out: Path | None) -> None:
 
 def _summary(traced: Traced) -> str:
     counted, checked = len(traced.counted), len(traced.checked)
-    beyond = sum(bool(item.out_of_reach) and not item.scenario for item in traced.counted)
+    beyond = sum(bool(item.out_of_reach) for item in traced.counted)
     return (
         f"In {traced.cell}, on {_TARGET}, a scenario sets {checked} of the {counted} classes and options that affect "
         f"weights, logged values or checkpoints ({checked / max(1, counted):.0%}). Of the rest, {beyond} are out of "
-        f"reach and {counted - checked - beyond} have no scenario."
+        f"reach and {counted - checked - beyond} have no scenario. That is {checked / max(1, counted - beyond):.0%} of "
+        "those within reach."
     )
 
 

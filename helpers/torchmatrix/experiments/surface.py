@@ -58,23 +58,17 @@ def trace_surface(measurer: Measurer, surface: Surface) -> Traced:
 def items_of(surface: Surface, names: Sequence[str], scenarios: Sequence[Scenario]) -> tuple[Item, ...]:
     users: dict[str, list[Scenario]] = defaultdict(list)
     for scenario in (each for each in scenarios if each.outcome in (Outcome.PASSED, Outcome.KNOWN_ISSUE)):
-        for name in _set_by(scenario):
+        for name in scenario.measurements.get("surface", ()):
             users[name].append(scenario)
     return tuple(
         Item(
             name,
-            _most_telling(name, users[name]),
+            "" if reason_for(name, surface.out_of_reach) else _most_telling(name, users[name]),
             reason_for(name, surface.no_effect),
             reason_for(name, surface.out_of_reach),
         )
         for name in names
     )
-
-
-def _set_by(scenario: Scenario) -> list[str]:
-    """A scenario on several ranks has a list from each."""
-    noted = scenario.measurements.get("surface", [])
-    return [name for each in noted for name in (each if isinstance(each, list) else [each])]
 
 
 def _most_telling(name: str, scenarios: Sequence[Scenario]) -> str:
@@ -83,6 +77,6 @@ def _most_telling(name: str, scenarios: Sequence[Scenario]) -> str:
 
     def fit(scenario: Scenario) -> tuple[int, bool, int, str]:
         spoken = sum(word in scenario.id.lower() for word in words)
-        return -spoken, not scenario.agreed, len({*_set_by(scenario)}), scenario.id
+        return -spoken, not scenario.agreed, len(scenario.measurements["surface"]), scenario.id
 
     return min(scenarios, key=fit).id if scenarios else ""

@@ -44,8 +44,22 @@ class Judge:
         """Every known issue that a judged result may name."""
         return {issue.id: issue for records in (self._shipped, self._own) for issue in records.issues}
 
-    def examine(self, measured: Measured, features: Sequence[str] = (), strict: bool = False) -> Finding:
-        return examine(measured, self.by_id, features, strict)
+    def examine(
+        self,
+        measured: Measured,
+        features: Sequence[str] = (),
+        strict: bool = False,
+        among: Sequence[Scenario] | None = None,
+    ) -> Finding:
+        return examine(measured, self.by_id, features, strict, among)
+
+    def in_range(self, result: Result) -> list[KnownIssue]:
+        """The known issues of the result's own libraries whose ranges take it in, whether or not it met them."""
+        libraries = [self.matrix.distributions[name].name for name in result.stack if name in self.matrix.distributions]
+        folders = tuple(f"{name}/" for name in libraries or ["torch"])
+        return [
+            each for each in self._own.expected_in(result) if each.scenarios and each.scenarios[0].startswith(folders)
+        ]
 
     def apply(self, result: Result) -> Result:
         """Gives each scenario its outcome afresh, from what was observed. Applying it twice changes nothing."""

@@ -92,13 +92,20 @@ class Finding:
 
 
 def examine(
-    measured: Measured, issues: Mapping[str, KnownIssue], features: Sequence[str] = (), strict: bool = False
+    measured: Measured,
+    issues: Mapping[str, KnownIssue],
+    features: Sequence[str] = (),
+    strict: bool = False,
+    among: Sequence[Scenario] | None = None,
 ) -> Finding:
-    """The results must have had their known issues applied. With `features`, only their scenarios decide."""
+    """The results must have had their known issues applied. With `features`, only their scenarios decide.
+
+    A caller that wants no word of the other features may give just the scenarios of these, as `among`.
+    """
     latest = measured.latest
     if latest.status.unusable:
         return Finding(measured, (_whole_cell(latest, issues.get(latest.known_issue)),), {}, "")
-    scenarios = counted(measured)
+    scenarios = counted(measured) if among is None else among
     marks = [State.WORKS if scenario.outcome is Outcome.PASSED else _mark(scenario) for scenario in scenarios]
     tallies: dict[str, Counter[State]] = defaultdict(Counter)
     for (names, mark), number in Counter(zip((scenario.features for scenario in scenarios), marks)).items():
@@ -124,20 +131,22 @@ def examine(
         _problem(group, issues.get(issue), any(map(decides, group)), measured.flaky)
         for (issue, _), group in groups.items()
     )
-    tally = Counter(mark for each, mark in zip(scenarios, marks) if not features or {*features} & {*each.features})
-    doubt = _doubt(measured, scenarios, features)
+    chosen = {*features}
+    tally = Counter(mark for each, mark in zip(scenarios, marks) if not chosen or not chosen.isdisjoint(each.features))
+    doubt = _doubt(measured, features)
     return Finding(measured, problems, states, doubt, tally[State.WORKS], tally[State.WORKS] + tally[State.BROKEN])
 
 
 def counted(measured: Measured) -> list[Scenario]:
     """The scenarios behind a verdict. Time never counts, and nor does a pass on the CPU of a GPU target."""
-    # Wide ranges take in every cell, so a lone result is not merged.
-    scenarios = measured.latest.scenarios if len(measured.results) == 1 else measured.scenarios
     if measured.hardware is Hardware.CPU:
-        return [each for each in scenarios if not each.timing]
-    return [
-        each for each in scenarios if not each.timing and not (each.agreed and each.evidence and each.evidence.on_cpu)
-    ]
+        return [each for each in measured.scenarios if not each.timing]
+    return [each for each in measured.scenarios if _counts(each, measured.hardware)]
+
+
+def _counts(scenario: Scenario, hardware: Hardware) -> bool:
+    on_other_hardware = hardware is not Hardware.CPU and scenario.evidence and scenario.evidence.on_cpu
+    return not scenario.timing and not (on_other_hardware and scenario.agreed)
 
 
 def by_harm(problems: Iterable[Problem]) -> tuple[Problem, ...]:
@@ -188,17 +197,15 @@ def _mostly_wrong(tally: Counter[State]) -> bool:
     return tally[State.BROKEN] >= max(1, tally[State.WORKS])
 
 
-def _doubt(measured: Measured, scenarios: Sequence[Scenario], features: Sequence[str]) -> str:
+def _doubt(measured: Measured, features: Sequence[str]) -> str:
     if measured.latest.status is Status.ERROR:
         return f"its run failed for a reason that says nothing about the versions: {first_line(measured.latest.reason)}"
     if measured.partial:
         return f"only some scenarios were run ({' '.join(measured.latest.selection) or 'the run was stopped'})"
-    if not any(scenario.agreed for scenario in scenarios):
+    if not any(each.agreed and _counts(each, measured.hardware) for each in measured.scenarios):
         return "no scenario ran"
     # A module that could not be collected has no features, so it may hold any.
-    errors = [
-        s for s in scenarios if s.outcome is Outcome.ERROR and (not s.features or {*s.features} & {*(features or CORE)})
-    ]
+    errors = [s for s in measured.errors if not s.timing and (not s.features or {*s.features} & {*(features or CORE)})]
     return (
         f"{count(len(errors), 'scenario')} that would count could not be run, such as {errors[0].id}" if errors else ""
     )

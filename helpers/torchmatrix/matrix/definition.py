@@ -16,6 +16,7 @@ from packaging.version import Version
 from torchmatrix import paths
 from torchmatrix.errors import BadInput, did_you_mean
 from torchmatrix.matrix.cell import Cell
+from torchmatrix.matrix.ranges import admits
 from torchmatrix.matrix.toml_file import checked, reading, texts
 
 FORMAT = 1
@@ -80,10 +81,7 @@ class Matrix:
     def holds(self, condition: Condition, versions: Mapping[str, str]) -> bool:
         """Whether every package in the condition is there, and in its range. A library answers for its aliases."""
         known = {**versions, **{self.distributions[n].name: v for n, v in versions.items() if n in self.distributions}}
-        return all(
-            name in known and wanted.contains(Version(known[name]).public, prereleases=True)
-            for name, wanted in condition.items()
-        )
+        return all(name in known and admits(str(wanted), known[name]) for name, wanted in condition.items())
 
     def pins_for(self, versions: Mapping[str, str]) -> list[Pin]:
         return [pin for pin in self.pins if self.holds(pin.when, versions) and pin.distribution in ("", *versions)]

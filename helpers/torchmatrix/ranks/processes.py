@@ -61,7 +61,9 @@ def gather_into_huge_pages() -> None:
     Linux can do this from 6.1. Elsewhere nothing happens.
     """
     with contextlib.suppress(OSError):
-        regions = re.findall(r"^(\w+)-(\w+) rw-p \w+ 00:00 .*?^Rss: +(\d+)", Path("/proc/self/smaps").read_text(), re.M | re.S)
+        regions = re.findall(
+            r"^(\w+)-(\w+) rw-p \w+ 00:00 .*?^Rss: +(\d+)", Path("/proc/self/smaps").read_text(), re.M | re.S
+        )
         for start, end, resident in ((int(low, 16), int(high, 16), 1024 * int(kB)) for low, high, kB in regions):
             if 2 * resident > end - start >= _HUGE_PAGE:  # a sparse one, such as a stack, would only grow
                 ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), _MADV_COLLAPSE)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from torchmatrix.report.squares import Square
+from torchmatrix.report.titles import title_of
 from torchmatrix.report.trends import DriftSeries, OverheadSeries
 from torchmatrix.results.drift import DRIFT_LIMIT, Agreement
 
@@ -70,7 +71,7 @@ def overhead_chart(series: OverheadSeries) -> Chart:
     ]
     ends = [0.0, series.budget or 0.0, *(end for point in points for end in (point.low, point.high))]
     return Chart(
-        f"{series.scenario}, on {series.hardware.label}",
+        f"{title_of(series.scenario)}, on {series.hardware.label}",
         _caption(series.library, "torch"),
         points,
         _round_ticks(min(ends), max(ends), show),
@@ -86,7 +87,9 @@ def drift_chart(series: DriftSeries) -> Chart:
         drift, new = step.worst, step.new.stack
         finite = drift.difference if math.isfinite(drift.difference) else 1.0
         height = math.log10(max(finite, 10.0**_FLOOR))
-        size = "" if drift.agreement is Agreement.BITWISE else f", by {drift.difference:.1e} in {drift.scenario}"
+        size = (
+            "" if drift.agreement is Agreement.BITWISE else f", by {drift.difference:.1e} ({title_of(drift.scenario)})"
+        )
         text = f"{drift.agreement.value} against {series.upgraded} {step.old.stack[series.upgraded]}{size}"
         group = new.get(fixed, "torch alone")
         points.append(

@@ -1,4 +1,4 @@
-"""The main findings, in a dozen plain sentences at most. Each is computed from the results."""
+"""The main findings, the most harmful first, on one screen. Each is computed from the results."""
 
 from __future__ import annotations
 
@@ -7,26 +7,27 @@ import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
+from torchmatrix.matrix.known_issues import Harm
 from torchmatrix.report import trends
 from torchmatrix.report.grids import Report, Row
 from torchmatrix.report.squares import Flag, Grade, Mark, Square
+from torchmatrix.report.titles import title_of
 from torchmatrix.results.drift import Agreement
 from torchmatrix.results.record import Evidence, Hardware
+from torchmatrix.wording import count
 
 MOST_FINDINGS = 12
-_MOST_ROWS = 4  # named in one finding
+_MOST_ROWS = 2  # named in one finding
+_MOST_LIBRARIES = 3  # whose silently wrong results get a finding
+_MOST_ISSUES = 2  # named for each
 
 
 def findings(report: Report) -> list[str]:
     if not report.hardware:
         return [coverage(report) if report.projects else "Nothing ran in these results, so every cell is untested."]
     hardware = max(report.hardware, key=lambda kind: len(_marks(report.squares, kind)))
-    lines = [coverage(report), *_newest(report, hardware), *_flagged(report, hardware)]
-    measurements = list(_measurements(report, hardware))
-    faults = [(issue, squares) for issue, squares in report.issues if not issue.intended and not issue.status]
-    for issue, squares in faults[: max(0, min(2, MOST_FINDINGS - len(lines) - len(measurements)))]:
-        lines.append(f"Known issue in {_cells(len(squares))}: {issue.title.rstrip('.')}.")
-    return [*lines, *measurements][:MOST_FINDINGS]
+    lines = [coverage(report), *_silently_wrong(report, hardware), *_newest(report, hardware)]
+    return [*lines, *_flagged(report, hardware), *_measurements(report, hardware)][:MOST_FINDINGS]
 
 
 def coverage(report: Report) -> str:
@@ -44,7 +45,7 @@ def coverage(report: Report) -> str:
         split = ", ".join(f"{counts[grade]} {_plural(grade, counts[grade])}" for grade in Grade if counts[grade])
         partial = sum(Flag.PARTIAL in mark.flags for mark in marks)
         only = f" ({partial} with only some scenarios)" if partial else ""
-        sentences.append(f"{_cells(len(marks))} measured on {hardware.label}{only}: {split}.")
+        sentences.append(f"{count(len(marks), 'cell')} measured on {hardware.label}{only}: {split}.")
     if not any(hardware.is_a_real_gpu for hardware in report.hardware):
         sentences.append(f"None was measured on a {'real ' if Hardware.GPU_SIMULATED in report.hardware else ''}GPU.")
     return " ".join(sentences)
@@ -60,6 +61,25 @@ def torch_spans(row: Row, hardware: Hardware, holds: Callable[[Mark], bool]) -> 
     return ", ".join(spans)
 
 
+def _silently_wrong(report: Report, hardware: Hardware) -> list[str]:
+    """What runs met in each library's newest release that works, with its newest such torch."""
+    found = []
+    for grid in report.grids:
+        usable = (
+            s for row in grid.rows for s in reversed(row.squares) for m in _marks([s], hardware) if m.grade.usable
+        )
+        if square := next(usable, None):
+            met = [each.issue for each in square.leading(hardware).caveats if each.met]
+            if titles := [issue.title.rstrip(".") for issue in met if issue.harm is Harm.WRONG_RESULTS]:
+                name = (
+                    f"{grid.title} {square.stack[grid.library]}" if grid.library else f"torch {square.stack['torch']}"
+                )
+                ways = f"{count(len(titles), 'known way')}{', such as' if len(titles) > _MOST_ISSUES else ''}"
+                line = f"{name} is silently wrong in {ways}: {'. '.join(titles[:_MOST_ISSUES])}."
+                found.append((len(titles), line))
+    return [line for _, line in sorted(found, key=lambda pair: -pair[0])[:_MOST_LIBRARIES]]
+
+
 def _newest(report: Report, hardware: Hardware) -> Iterator[str]:
     for grid in (grid for grid in report.grids if grid.library):
         if row := next((row for row in grid.rows if _marks(row.squares, hardware)), None):
@@ -71,7 +91,6 @@ def _newest(report: Report, hardware: Hardware) -> Iterator[str]:
 def _flagged(report: Report, hardware: Hardware) -> Iterator[str]:
     titles = {
         Flag.DECLARED_BUT_BROKEN: "Declared but broken",
-        Flag.UNDECLARED_BUT_WORKS: "Works though undeclared",
         Flag.PLAIN_INSTALL_WORSE: "A plain install does worse than one with the extra pins",
     }
     for flag, title in titles.items():
@@ -80,23 +99,25 @@ def _flagged(report: Report, hardware: Hardware) -> Iterator[str]:
         if named:
             marks = [mark for mark in _marks(report.squares, hardware) if flag in mark.flags]
             more = "; and others" if len(named) > _MOST_ROWS else ""
-            yield f"{title}, in {_cells(len(marks))} {_basis(marks)}: {'; '.join(named[:_MOST_ROWS])}{more}."
+            yield f"{title}, in {count(len(marks), 'cell')} {_basis(marks)}: {'; '.join(named[:_MOST_ROWS])}{more}."
 
 
 def _measurements(report: Report, hardware: Hardware) -> Iterator[str]:
-    relative = [series for series in trends.overheads(report) if series.hardware is hardware and not series.in_seconds]
-    if widest := max(relative, key=lambda series: len(series.points), default=None):
-        values = [point.value for point in widest.points]
-        yield (
-            f"Overhead in {widest.scenario}, on {hardware.label}: median {widest.show(statistics.median(values))} "
-            f"in {_cells(len(values))}, from {widest.show(min(values))} to {widest.show(max(values))}."
-        )
+    medians: dict[str, list[float]] = {}
+    for series in trends.overheads(report):
+        if series.hardware is hardware and not series.in_seconds:
+            title = title_of(series.scenario.partition("[")[0])
+            medians.setdefault(title, []).append(statistics.median(point.value for point in series.points))
+    if medians:
+        spans = {title: dict.fromkeys(f"{end(own):+.0%}" for end in (min, max)) for title, own in medians.items()}
+        said = "; ".join(f"{title}, {' to '.join(span)}" for title, span in spans.items())
+        yield f"Median overhead for each of our small models, on {hardware.label}: {said}."
     steps = [step for series in trends.drifts(report) if series.hardware is hardware for step in series.steps]
     if agreements := Counter(step.worst.agreement for step in steps):
         same, rounding, different = (agreements[agreement] for agreement in Agreement)
         yield (
-            f"Of {len(steps)} upgrades to the next measured version, {same} train bitwise the same weights, "
-            f"{rounding} differ by rounding, and {different} by more."
+            f"On our own short fixed runs, of {len(steps)} upgrades {same} train bitwise the same weights, {rounding} "
+            f"differ by rounding, and {different} by more. Your training may differ: torchmatrix compare tells."
         )
     grids = [grid for grid in trends.portability(report) if grid.hardware is hardware]
     if loads := Counter(each.verdict for g in grids for (one, other), each in g.loadings.items() if one != other):
@@ -126,9 +147,5 @@ def _flagged_as(flag: Flag) -> Callable[[Mark], bool]:
     return lambda mark: flag in mark.flags
 
 
-def _plural(grade: Grade, count: int) -> str:
-    return grade.label if count == 1 else grade.label.replace("works", "work")
-
-
-def _cells(count: int) -> str:
-    return f"{count} cell{'' if count == 1 else 's'}"
+def _plural(grade: Grade, number: int) -> str:
+    return grade.label if number == 1 else grade.label.replace("works", "work")

@@ -52,6 +52,10 @@ class Grid:
         return [square for row in self.rows for square in row.squares]
 
     @cached_property
+    def most_silent(self) -> int:
+        return max((mark.silent for square in self.squares for mark in square.overall), default=0)
+
+    @cached_property
     def features(self) -> set[str]:
         return {feature for square in self.squares for run in square.runs for feature in run.features}
 
@@ -63,10 +67,15 @@ class Report:
     grids: tuple[Grid, ...]
     others: tuple[Square, ...]  # the cells that fit no grid, such as those with several libraries
     projects: tuple[ProjectGrid, ...] = ()
+    recorded: tuple[KnownIssue, ...] = ()  # every known issue, met or not
 
     @cached_property
     def squares(self) -> list[Square]:
         return [*(square for grid in self.grids for square in grid.squares), *self.others]
+
+    @property
+    def torches(self) -> list[str]:
+        return sorted({torch for grid in self.grids for torch in grid.torches}, key=version_order)
 
     @cached_property
     def measured(self) -> list[Square]:
@@ -92,6 +101,11 @@ class Report:
             for issue in square.issues:
                 met.setdefault(issue.id, (issue, []))[1].append(square)
         return sorted(met.values(), key=lambda pair: (pair[0].harm.rank, -len(pair[1]), pair[0].id))
+
+    @property
+    def unmet_issues(self) -> list[KnownIssue]:
+        met = {issue.id for issue, _ in self.issues}
+        return sorted((each for each in self.recorded if each.id not in met), key=lambda each: each.harm.rank)
 
     @property
     def measurements(self) -> list[tuple[str, Measured]]:
@@ -146,7 +160,8 @@ def build_report(results: Iterable[Result], judge: Judge) -> Report:
         grids.append(Grid(library, matrix.title_of(library) or "torch alone", tuple(torches), tuple(rows)))
     placed = {tuple(each.stack.items()) for grid in grids for each in grid.squares}
     others = sorted({*extra, *runs} - placed, key=lambda key: (version_order(key[0][1]), key))
-    return Report(matrix, tuple(ordered), tuple(grids), tuple(map(square, others)), project_grids(results))
+    projects = project_grids(results)
+    return Report(matrix, tuple(ordered), tuple(grids), tuple(map(square, others)), projects, tuple(judge.issues))
 
 
 def key_of(stack: Mapping[str, str], matrix: Matrix) -> Key:

@@ -2,55 +2,96 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from xml.etree import ElementTree
+from collections import Counter
+from collections.abc import Iterator
+from xml.sax import saxutils
 
 from torchmatrix.report.grids import Report
 from torchmatrix.results.merging import Measured
-from torchmatrix.results.record import Outcome, Scenario, Status
+from torchmatrix.results.record import Evidence, Outcome, Scenario, Status
 
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
-_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+_TAGS = {each: "failure" if each.went_wrong else "error" if each.red else "skipped" for each in Outcome}
+_TAGS[Outcome.PASSED] = ""
 
 
 def junit(report: Report) -> str:
-    root = ElementTree.Element("testsuites", name="torchmatrix")
-    root.extend([_suite(cell, measured) for cell, measured in report.measurements])
-    for element in (root, *root):
-        element.attrib.update({name: str(sum(1 for _ in element.iter(tag))) for name, tag in _COUNTS.items()})
-    ElementTree.indent(root, " ")
-    text = _NOT_IN_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode"))
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
+    return "".join(junit_in_parts(report))
 
 
-def _suite(cell: str, measured: Measured) -> ElementTree.Element:
+def junit_in_parts(report: Report) -> Iterator[str]:
+    """A suite at a time, since the whole can be larger than the results are."""
+    suites = [(cell, measured, _tally(measured)) for cell, measured in report.measurements]
+    yield '<?xml version="1.0" encoding="utf-8"?>\n'
+    yield f'<testsuites name="torchmatrix" {_counts(sum((tally for _, _, tally in suites), Counter()))}>\n'
+    yield from (_suite(*suite) for suite in suites)
+    yield "</testsuites>\n"
+
+
+def _suite(cell: str, measured: Measured, tally: Counter[str]) -> str:
     latest = measured.latest
     python = f"python {latest.versions['python']}" if "python" in latest.versions else ""
     parts = [cell, python, latest.target, latest.variant, "partial" if measured.partial else ""]
-    name = ", ".join(filter(None, parts))
-    suite = ElementTree.Element("testsuite", name=name, time=str(latest.seconds))
-    if latest.status is not Status.RAN or measured.flaky_status:
-        case = ElementTree.SubElement(suite, "testcase", classname=name, name="the whole cell")
-        tag = "error" if latest.status is Status.ERROR else "skipped" if latest.known_issue else "failure"
+    name = _quoted(", ".join(filter(None, parts)))
+    lines = [f' <testsuite name={name} time="{latest.seconds}" {_counts(tally)}>']
+    if tag := _whole_cell(measured):
         kind = "flaky" if measured.flaky_status else str(latest.status)
         message = f"{kind}, known issue {latest.known_issue}" if latest.known_issue else kind
-        ElementTree.SubElement(case, tag, type=kind, message=message).text = latest.reason
-    scenarios = () if latest.status.unusable else measured.scenarios
-    suite.extend([_case(name, scenario, scenario.id in measured.flaky) for scenario in scenarios])
-    return suite
+        note = _note(tag, kind, message, latest.reason)
+        lines.append(f'  <testcase classname={name} name="the whole cell">{note}</testcase>')
+    lines += (_case(name, scenario, scenario.id in measured.flaky) for scenario in _scenarios(measured))
+    return "\n".join([*lines, " </testsuite>\n"])
 
 
-def _case(suite: str, scenario: Scenario, flaky: bool) -> ElementTree.Element:
-    case = ElementTree.Element("testcase", classname=suite, name=scenario.id, time=str(scenario.seconds))
-    if scenario.evidence:
-        properties = ElementTree.SubElement(case, "properties")
-        ElementTree.SubElement(properties, "property", name="evidence", value=str(scenario.evidence))
-    outcome = scenario.outcome
-    if outcome is not Outcome.PASSED:
-        tag = "failure" if outcome.went_wrong else "error" if outcome is Outcome.ERROR else "skipped"
-        kind = " ".join(filter(None, [str(outcome), scenario.known_issue, "(flaky)" if flaky else ""]))
+def _case(suite: str, scenario: Scenario, flaky: bool) -> str:
+    inner = _properties(scenario.evidence)
+    if tag := _TAGS[scenario.outcome]:
+        kind = " ".join(filter(None, [scenario.outcome.value, scenario.known_issue, "(flaky)" if flaky else ""]))
         headline = scenario.reason.partition("\n")[0]
         ranks = (f"rank {failure.rank}: {failure.message}\n{failure.detail}" for failure in scenario.failures)
-        note = ElementTree.SubElement(case, tag, type=str(outcome), message=f"{kind}: {headline}")
-        note.text = "\n".join([scenario.reason, *ranks])
-    return case
+        inner += _note(tag, scenario.outcome.value, f"{kind}: {headline}", "\n".join([scenario.reason, *ranks]))
+    return f'  <testcase classname={suite} name={_quoted(scenario.id)} time="{scenario.seconds}">{inner}</testcase>'
+
+
+def _scenarios(measured: Measured) -> tuple[Scenario, ...]:
+    return () if measured.latest.status.unusable else measured.scenarios
+
+
+def _whole_cell(measured: Measured) -> str:
+    """The tag of a case that stands for the whole cell. Empty where it needs none."""
+    latest = measured.latest
+    if latest.status is Status.RAN and not measured.flaky_status:
+        return ""
+    return "error" if latest.status is Status.ERROR else "skipped" if latest.known_issue else "failure"
+
+
+def _tally(measured: Measured) -> Counter[str]:
+    return Counter([*(_TAGS[each.outcome] for each in _scenarios(measured)), *filter(None, [_whole_cell(measured)])])
+
+
+def _counts(tally: Counter[str]) -> str:
+    return (
+        f'tests="{sum(tally.values())}" failures="{tally["failure"]}" errors="{tally["error"]}" '
+        f'skipped="{tally["skipped"]}"'
+    )
+
+
+@functools.cache
+def _properties(evidence: Evidence | None) -> str:
+    return f'<properties><property name="evidence" value="{evidence}"/></properties>' if evidence else ""
+
+
+@functools.lru_cache(maxsize=4096)
+def _note(tag: str, kind: str, message: str, text: str) -> str:
+    return f'<{tag} type="{kind}" message={_quoted(message)}>{saxutils.escape(_legal(text))}</{tag}>'
+
+
+@functools.lru_cache(maxsize=8192)
+def _quoted(text: str) -> str:
+    return saxutils.quoteattr(_legal(text))
+
+
+def _legal(text: str) -> str:
+    return _NOT_IN_XML.sub("\ufffd", text)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from torchmatrix.report.findings import torch_spans
 from torchmatrix.report.grids import Report
 from torchmatrix.report.rendering import render
-from torchmatrix.report.squares import Flag, Grade, Square, version_order
+from torchmatrix.report.squares import Flag, Grade, Square
 from torchmatrix.results.record import Evidence, Hardware, Outcome
 from torchmatrix.wording import count
 
@@ -18,12 +18,14 @@ _GREEN, _OLIVE, _AMBER, _RED, _GREY = "#1a7f37", "#5c7a12", "#9a6700", "#cf222e"
 
 def grid_picture(report: Report) -> str:
     """A panel for each kind of hardware, with all libraries under one row of torches."""
-    torches = sorted({torch for grid in report.grids for torch in grid.torches}, key=version_order)
     marks = [mark for grid in report.grids for square in grid.squares for mark in square.overall]
     notes = [(flag.symbol, flag.label) for flag in Flag if any(flag in mark.flags for mark in marks)]
     if any(Evidence.CPU_STAND_IN in mark.evidence for mark in marks):
         notes.append(("", "On CPU, CUDA-only code ran with a stand-in."))
-    return render("grid.svg", report=report, torches=torches, panels=report.hardware or [Hardware.CPU], notes=notes)
+    if any(mark.silent for mark in marks):
+        notes.append(("◕ 7", "known issues with silently wrong results"))
+    panels = report.hardware or [Hardware.CPU]
+    return render("grid.svg", report=report, torches=report.torches, panels=panels, notes=notes)
 
 
 def badges(report: Report) -> Iterator[tuple[str, str]]:

@@ -11,7 +11,9 @@ import jinja2
 
 from torchmatrix.report import charts
 from torchmatrix.report.squares import Flag, Grade
+from torchmatrix.report.titles import title_of
 from torchmatrix.results.record import Hardware
+from torchmatrix.wording import count
 
 
 def render(template: str, **values: Any) -> str:
@@ -31,6 +33,10 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals.update(Flag=Flag, Grade=Grade, Hardware=Hardware, charts=charts)
     environment.filters.update(
-        css=lambda member: member.name.lower().replace("_", "-"), json=json.dumps, shell=shlex.join
+        css=lambda member: member.name.lower().replace("_", "-"),
+        json=json.dumps,
+        shell=shlex.join,
+        plain=title_of,
+        counted=count,
     )
     return environment

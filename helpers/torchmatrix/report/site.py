@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from torchmatrix.errors import BadInput
-from torchmatrix.report import charts, trends
-from torchmatrix.report.commands import commands_for
+from torchmatrix.report import best, charts, trends
+from torchmatrix.report.details import Details
 from torchmatrix.report.findings import coverage, findings
 from torchmatrix.report.grids import Report
-from torchmatrix.report.junit import junit
+from torchmatrix.report.junit import junit_in_parts
 from torchmatrix.report.markdown import markdown
+from torchmatrix.report.pairs import Sides
 from torchmatrix.report.pictures import badges, grid_picture
 from torchmatrix.report.rendering import render
 from torchmatrix.report.squares import Square
+from torchmatrix.report.timelines import Sighting, Timelines
 from torchmatrix.results.files import write_atomically
-from torchmatrix.results.record import Result, Status
 
 _STATIC = Path(__file__).parent / "static"
 _WRITTEN = ".torchmatrix-files"  # lets the next report tell its own files from the user's
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_Maker = Callable[[], Iterable[str]]  # gives a file's text, in parts, when its turn comes
 
 
 def write_site(report: Report, folder: Path) -> None:
@@ -33,11 +37,12 @@ def write_site(report: Report, folder: Path) -> None:
     if taken := [name for name in files if name not in earlier and (folder / name).exists()]:
         raise BadInput(f"{folder / taken[0]} is not from an earlier report. Move it, or choose another --out.")
     write_atomically(record, "\n".join(sorted({*earlier, *files})))
-    for name, text in files.items():
+    for name, make in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(printable(text), encoding="utf-8")
+        with (folder / name).open("w", encoding="utf-8") as file:
+            file.writelines(make())
     for name in earlier - files.keys():
-        if re.fullmatch(r"(cells|features|badges)/[\w.-]+\.(js|svg)", name):
+        if re.fullmatch(r"(cells|features|badges|sides)/[\w.-]+\.(js|svg)", name):
             (folder / name).unlink(missing_ok=True)
     write_atomically(record, "\n".join(sorted(files)))
 
@@ -47,47 +52,61 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub("\ufffd", text)
 
 
-def _files(report: Report) -> Iterator[tuple[str, str]]:
+def _files(report: Report) -> Iterator[tuple[str, _Maker]]:
     # A feature's name is text from a test, so its file is named by a number.
     views = {feature: f"features/{index}.js" for index, feature in enumerate(report.features)}
-    summary = {"coverage": coverage(report), "findings": findings(report)}
-    yield "index.html", render("index.html", report=report, feature="", views=views, **summary)
+    details, sides = Details(report), Sides(report)
+    yield _text("index.html", _index, report)
     for feature, name in views.items():
-        yield name, _script(name, render("grids.html", report=report, feature=feature))
-    for square in report.squares:
-        yield (name := f"cells/{square.name}.js"), _script(name, _detail(report, square))
-    overheads, drifts = (
-        map(charts.overhead_chart, trends.overheads(report)),
-        map(charts.drift_chart, trends.drifts(report)),
+        yield _script(name, functools.partial(render, "grids.html", report=report, feature=feature))
+    yield _script(
+        "answers.js", lambda: {each.name: render("answer.html", answer=each) for each in best.answers(report)}
     )
-    yield "overhead.html", render("overhead.html", report=report, plots=list(overheads))
-    yield "drift.html", render("drift.html", report=report, plots=list(drifts))
-    grids, symbols = trends.portability(report), trends.PORTABILITY_SYMBOLS
-    yield "portability.html", render("portability.html", report=report, grids=grids, symbols=symbols)
-    yield "issues.html", render("issues.html", report=report)
-    yield from ((name, (_STATIC / name).read_text(encoding="utf-8")) for name in ("report.css", "report.js"))
-    yield "cells.json", json.dumps(_verdicts(report), indent=1) + "\n"
-    yield "report.md", markdown(report)
-    yield "junit.xml", junit(report)
-    yield "grid.svg", grid_picture(report)
-    yield from ((f"badges/{name}", picture) for name, picture in badges(report))
+    for square in report.squares:
+        yield _script(f"cells/{square.name}.js", functools.partial(details.of, square))
+    for square in report.measured:
+        yield _script(f"sides/{square.name}.js", functools.partial(sides.of, square))
+    yield _script("sides.js", sides.shared)
+    yield from (_text(f"{page}.html", _page, report, page) for page in _PAGES)
+    yield from (_text(file.name, file.read_text, "utf-8") for file in sorted(_STATIC.iterdir()))
+    yield _text("cells.json", lambda: json.dumps(_verdicts(report.squares), indent=1) + "\n")
+    yield _text("report.md", markdown, report)
+    yield "junit.xml", lambda: junit_in_parts(report)
+    yield _text("grid.svg", grid_picture, report)
+    yield from (_text(f"badges/{name}", str, picture) for name, picture in badges(report))
 
 
-def _verdicts(report: Report) -> list[dict[str, object]]:
+def _index(report: Report) -> str:
+    summary = {"coverage": coverage(report), "findings": findings(report), "answer": best.first_answer(report)}
+    return render("index.html", report=report, feature="", **summary)
+
+
+_PAGES: dict[str, Callable[[Report], dict[str, Any]]] = {
+    "issues": lambda report: {"timelines": Timelines(report), "Sighting": Sighting},
+    "compare": lambda report: {},
+    "overhead": lambda report: {"plots": list(map(charts.overhead_chart, trends.overheads(report)))},
+    "drift": lambda report: {"plots": list(map(charts.drift_chart, trends.drifts(report)))},
+    "portability": lambda report: {"grids": trends.portability(report), "symbols": trends.PORTABILITY_SYMBOLS},
+}
+
+
+def _page(report: Report, page: str) -> str:
+    return render(f"{page}.html", report=report, **_PAGES[page](report))
+
+
+def _verdicts(squares: Iterable[Square]) -> list[dict[str, object]]:
     """For each cell and kind of hardware with a result. A run outside the matrix's own environment has no entry."""
-    runs = (run for square in report.squares for run in square.runs if not run.result.departures)
+    runs = (run for square in squares for run in square.runs if not run.result.departures)
     return [
         {"versions": run.measured.latest.versions, "hardware": run.hardware, "verdict": run.finding().verdict}
         for run in runs
     ]
 
 
-def _detail(report: Report, square: Square) -> str:
-    results = [run.result for run in square.runs] or [Result(square.stack, "cpu-2", Status.RAN)]
-    commands = [commands_for(report.matrix, result, square.lock) for result in results]
-    pins = report.matrix.pins_for(square.stack) if commands[0].repeat else []
-    return render("square.html", square=square, offered=commands, pins=pins, features=report.features)
+def _text(name: str, make: Callable[..., str], *arguments: Any) -> tuple[str, _Maker]:
+    return name, lambda: [printable(make(*arguments))]
 
 
-def _script(name: str, fragment: str) -> str:
-    return f"torchmatrixLoaded({json.dumps(name)}, {json.dumps(printable(fragment))});\n"
+def _script(name: str, make: Callable[[], object]) -> tuple[str, _Maker]:
+    """JSON's escapes leave only printable ASCII."""
+    return name, lambda: [f"torchmatrixLoaded({json.dumps(name)}, ", json.dumps(make()), ");\n"]

@@ -7,11 +7,12 @@ import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from torchmatrix import wording
 from torchmatrix.judge.judge import Judge
 from torchmatrix.judge.verdicts import Finding, State, Verdict, counted
 from torchmatrix.matrix.known_issues import Harm, KnownIssue
@@ -54,6 +55,10 @@ class Grade(enum.Enum):
         return self in (Grade.WORKS, Grade.CAVEATS)
 
     @property
+    def decided(self) -> bool:
+        return self.usable or self is Grade.BROKEN
+
+    @property
     def measured(self) -> bool:
         return self not in (Grade.UNSUPPORTED, Grade.UNTESTED)
 
@@ -80,6 +85,7 @@ class Mark:
     note: str = ""  # why nothing ran
     flags: tuple[Flag, ...] = ()
     harm: Harm | None = None  # the worst of what went wrong
+    silent: int = 0  # the known issues of these versions that silently give wrong results
 
     @property
     def count(self) -> str:
@@ -98,7 +104,20 @@ class Mark:
         count = f"{self.passed} of {self.ran} passed" if self.ran else self.note
         evidence = f"evidence {' and '.join(self.evidence)}" if self.evidence else ""
         verdict = ", ".join(filter(None, [f"{self.grade.label} on {self.hardware.label}", count, evidence]))
-        return "; ".join([verdict, *(flag.label for flag in self.flags)])
+        silent = [f"{wording.count(self.silent, 'known issue')} with silently wrong results"] if self.silent else []
+        return "; ".join([verdict, *silent, *(flag.label for flag in self.flags)])
+
+
+@dataclass(frozen=True)
+class Caveat:
+    issue: KnownIssue
+    met: bool  # otherwise only its range takes in these versions: the run did not have its scenario
+    features: tuple[str, ...] = ()
+
+    @property
+    def order(self) -> tuple[int, int, str]:
+        """The most harmful first. Among equals, the one that takes the fewest settings to meet."""
+        return self.issue.harm.rank, len(self.issue.trigger) or 9, self.issue.id
 
 
 @dataclass(frozen=True)
@@ -139,46 +158,84 @@ class Run:
     def issue_ids(self) -> list[str]:
         return [problem.known_issue for problem in self._overall.problems if problem.known_issue]
 
+    @cached_property
+    def caveats(self) -> tuple[Caveat, ...]:
+        """With those that it had no scenario for, or a result from a smaller suite would look the better for it."""
+        issues = self.judge.by_id
+        found = {each.id: Caveat(each, False) for each in self.judge.in_range(self.result) if not self.unusable}
+        for problem in (problem for problem in self._overall.problems if problem.known_issue in issues):
+            found[problem.known_issue] = Caveat(issues[problem.known_issue], True, problem.features)
+        return tuple(sorted(found.values(), key=lambda caveat: caveat.order))
+
     def worse_than(self, other: Run, feature: str) -> bool:
         """Something that passes in the other run does not in this one."""
-        passed = {each.id for each in other._counted(feature) if each.agreed}
+        passed = {each.id for each in other.counted(feature) if each.agreed}
         if self.unusable:
             return bool(passed)
-        return any(each.against_the_versions and each.id in passed for each in self._counted(feature))
+        return any(each.against_the_versions and each.id in passed for each in self.counted(feature))
 
     def finding(self, feature: str = "") -> Finding:
-        return self.judge.examine(self.measured, [feature]) if feature else self._overall
+        if not feature or self.unusable:
+            return self._overall
+        return self.judge.examine(self.measured, [feature], among=self._by_feature.get(feature, ()))
 
     def mark(self, feature: str = "") -> Mark:
+        if feature not in self._marks:
+            self._marks[feature] = self._mark(feature)
+        return self._marks[feature]
+
+    def counted(self, feature: str = "") -> Sequence[Scenario]:
+        return self._by_feature.get(feature, ())
+
+    def _mark(self, feature: str) -> Mark:
         measured, finding = self.measured, self.finding(feature)
         flaky = (Flag.FLAKY,) * measured.flaky_status
         if self.unusable:
             return Mark(self.hardware, Grade.BROKEN, note=measured.latest.status.value, flags=flaky)
-        chosen = self._counted(feature)
+        chosen = self.counted(feature)
         if not finding.ran:
             causes = {*(each.outcome for each in chosen), measured.latest.status}
             note = next((cause.value for cause in (Outcome.ERROR, Outcome.NEEDS_HARDWARE) if cause in causes), "")
             return Mark(self.hardware, Grade.of(finding, feature), note=note)
-        flaky = flaky or (Flag.FLAKY,) * any(scenario.id in measured.flaky for scenario in chosen)
+        flaky = flaky or (Flag.FLAKY,) * bool(measured.flaky and measured.flaky & {each.id for each in chosen})
         harms = (each.harm for each in finding.problems if not feature or feature in each.features)
+        silent = (each for each in self.caveats if each.issue.harm is Harm.WRONG_RESULTS)
+        grade = Grade.of(finding, feature)
         return Mark(
             self.hardware,
-            Grade.of(finding, feature),
+            grade,
             finding.passed,
             finding.ran,
-            tuple(sorted({each.evidence.value for each in chosen if each.evidence and each.outcome.ran})),
-            flags=flaky + (Flag.PARTIAL,) * (measured.partial or all(each.met_errors for each in measured.results)),
+            tuple(
+                sorted(
+                    kind.value for kind, outcome in {(e.evidence, e.outcome.ran) for e in chosen} if kind and outcome
+                )
+            ),
+            flags=flaky + (Flag.PARTIAL,) * self._partial,
             harm=next(harms, None),
+            silent=sum(not feature or feature in each.features for each in silent) if grade.usable else 0,
         )
 
     @cached_property
     def _overall(self) -> Finding:
         return self.judge.examine(self.measured)
 
-    def _counted(self, feature: str) -> list[Scenario]:
-        return [
-            each for each in counted(self.measured) if not self.unusable and (not feature or feature in each.features)
-        ]
+    @cached_property
+    def _partial(self) -> bool:
+        return self.measured.partial or all(each.met_errors for each in self.measured.results)
+
+    @cached_property
+    def _marks(self) -> dict[str, Mark]:
+        return {}
+
+    @cached_property
+    def _by_feature(self) -> dict[str, list[Scenario]]:
+        """Those that count. The empty name has them all."""
+        groups: dict[str, list[Scenario]] = {"": [] if self.unusable else counted(self.measured)}
+        for scenario in groups[""]:
+            for feature in filter(None, scenario.features):
+                groups.setdefault(feature, []).append(scenario)
+        return groups
 
 
 @dataclass(frozen=True)
@@ -195,6 +252,11 @@ class Square:
         plain = "_".join(f"{name}-{version}" for name, version in self.stack.items())
         safe = re.sub(r"[^a-z0-9._-]", "-", plain)[:150]
         return safe if safe == plain else f"{safe}-{hashlib.sha256(ascii(plain).encode()).hexdigest()[:8]}"
+
+    @cached_property
+    def is_well_formed(self) -> bool:
+        """A result file may hold any text for a version."""
+        return all(version_order(version)[0] != Version("0") for version in self.stack.values())
 
     @cached_property
     def within_declared(self) -> bool | None:
@@ -219,6 +281,9 @@ class Square:
         """One for each kind of hardware that has a result. They are never folded into one."""
         kinds = ([run for run in self.runs if run.hardware is hardware] for hardware in Hardware)
         return [self._mark(runs[0], runs[1:], feature) for runs in kinds if runs]
+
+    def leading(self, hardware: Hardware) -> Run:
+        return next(run for run in self.runs if run.hardware is hardware)
 
     def _mark(self, leading: Run, others: Sequence[Run], feature: str) -> Mark:
         mark = leading.mark(feature)
@@ -248,6 +313,7 @@ def torch_range(wanted: str) -> str:
     return f"torch {','.join(sorted(wanted.split(','), reverse=True))}" if wanted else "any torch"
 
 
+@cache
 def version_order(version: str) -> tuple[Version, str]:
     try:
         return Version(version), version

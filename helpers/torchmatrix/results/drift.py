@@ -32,17 +32,17 @@ class Drift:
 
 def like_hardware(one: Result, other: Result) -> bool:
     """Other hardware runs other kernels, so a difference there says nothing about the versions."""
-    same_device = one.ran_on is other.ran_on
-    kinds = [
-        (r.hardware.get("system"), r.hardware.get("cpu"), r.hardware.get("vector"), {*r.hardware.get("gpus", ())})
-        for r in (one, other)
-    ]
-    return same_device and kinds[0] == kinds[1]
+    return kind_of_machine(one) == kind_of_machine(other)
+
+
+def kind_of_machine(result: Result) -> tuple[object, ...]:
+    processor = map(result.hardware.get, ("system", "cpu", "vector"))
+    return result.ran_on.value, *processor, sorted({*result.hardware.get("gpus", ())})
 
 
 def drift_between(one: Iterable[Scenario], other: Iterable[Scenario]) -> list[Drift]:
     """For each fingerprint that both have. Check `like_hardware` first."""
-    old, new = _fingerprints(one), _fingerprints(other)
+    old, new = fingerprints_of(one), fingerprints_of(other)
     drifts = []
     for id_ in sorted(old.keys() & new.keys()):
         before, after = old[id_]["values"], new[id_]["values"]
@@ -54,8 +54,8 @@ def drift_between(one: Iterable[Scenario], other: Iterable[Scenario]) -> list[Dr
     return drifts
 
 
-def _fingerprints(scenarios: Iterable[Scenario]) -> dict[str, Mapping[str, Any]]:
-    found = {scenario.id: scenario.measurements.get("fingerprint") for scenario in scenarios}
+def fingerprints_of(scenarios: Iterable[Scenario]) -> dict[str, Mapping[str, Any]]:
+    found = {scenario.id: scenario.measurements.get("fingerprint") for scenario in scenarios if scenario.measurements}
     return {id_: value for id_, value in found.items() if isinstance(value, dict) and _well_formed(value)}
 
 

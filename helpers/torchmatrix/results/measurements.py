@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from torchmatrix.results.record import PORTABILITY, Scenario
 
@@ -31,3 +32,12 @@ def loadings(scenario: Scenario) -> Iterator[Loading]:
             yield Loading(
                 writer, str(entry.get("verdict")), number(entry.get("difference")), str(entry.get("reason") or "")
             )
+
+
+def overhead_interval(measurements: Mapping[str, Any]) -> list[float]:
+    """Its low end, the overhead itself, and its high end. Empty unless all three are there."""
+    interval = measurements.get("overhead_interval")
+    if not isinstance(interval, list) or len(interval) != 2:
+        return []
+    numbers = [n for n in map(number, (interval[0], measurements.get("overhead"), interval[1])) if n is not None]
+    return numbers if len(numbers) == 3 else []

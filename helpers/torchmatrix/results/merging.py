@@ -35,14 +35,22 @@ class Measured:
     @cached_property
     def scenarios(self) -> tuple[Scenario, ...]:
         """The most telling record of each scenario: one that went wrong, or else the newest that ran."""
+        if self._lone is not None:
+            return self._lone
         return tuple(
             records[0] if len(records) == 1 else max(reversed(records), key=_weight)
             for records in self._repeats.values()
         )
 
     @cached_property
+    def errors(self) -> list[Scenario]:
+        return [scenario for scenario in self.scenarios if scenario.outcome is Outcome.ERROR]
+
+    @cached_property
     def flaky(self) -> frozenset[str]:
         """The scenarios that both passed and went wrong, with the same lock and code."""
+        if self._lone is not None:
+            return frozenset()
         repeated = ((id_, records) for id_, records in self._repeats.items() if len(records) > 1)
         return frozenset(id_ for id_, records in repeated if len({s.agreed for s in records if s.outcome.ran}) > 1)
 
@@ -56,6 +64,13 @@ class Measured:
     def partial(self) -> bool:
         """No run covered the whole default set."""
         return not any(result.is_whole for result in self.results)
+
+    @cached_property
+    def _lone(self) -> tuple[Scenario, ...] | None:
+        """Most cells have one result, with one record of each scenario, and so nothing to merge."""
+        by_id = {scenario.id: scenario for scenario in self.results[0].scenarios}
+        lone = len(self.results) == 1 and len(by_id) == len(self.results[0].scenarios)
+        return tuple(by_id[id_] for id_ in sorted(by_id)) if lone else None
 
     @cached_property
     def _repeats(self) -> dict[str, list[Scenario]]:

@@ -1,5 +1,6 @@
 """Lightning's DeepSpeed strategy against one process that trains on the whole batch."""
 
+import deepspeed
 import pytest
 from deepspeed_adapter import STAGES, config_for, whole_weights
 
@@ -7,6 +8,7 @@ from torchmatrix import RunIf
 from torchmatrix.kit.compare import ROUNDING, assert_close
 from torchmatrix.kit.emulation import begin_stand_in
 from torchmatrix.kit.models import Mlp, loss_of, seeded
+from torchmatrix.kit.planting import wrap
 from torchmatrix.kit.reference import sgd
 from torchmatrix.kit.unsharded import everyones_batches, train_on_whole_batches
 
@@ -21,15 +23,18 @@ pytestmark = [
 @pytest.fixture
 def pl(world, monkeypatch, record_property):
     """The strategy insists on CUDA, so on the CPU its check is set aside."""
-    from torchmatrix.kit.lightning.adapter import pl
+    from torchmatrix.kit.lightning.adapter import fabric_package, pl
 
     if begin_stand_in(world, record_property, "DeepSpeed"):
-        monkeypatch.setattr(pl.strategies.deepspeed, "CUDAAccelerator", pl.accelerators.CPUAccelerator)
-        monkeypatch.setattr(pl.strategies.deepspeed, "_validate_device_index_selection", lambda devices: None)
+        for package in (pl, fabric_package):
+            monkeypatch.setattr(package.strategies.deepspeed, "CUDAAccelerator", package.accelerators.CPUAccelerator)
+            monkeypatch.setattr(package.strategies.deepspeed, "_validate_device_index_selection", lambda devices: None)
+        # It also names its GPU by an index, which the CPU lacks.
+        wrap(monkeypatch, deepspeed, "initialize", lambda initialize, args, **options: initialize(**options))
     return pl
 
 
-def fit_with(pl, world, data, stage, **options):
+def fit_with(pl, world, data, stage, strategy=None, **options):
     from torchmatrix.kit.lightning.instruments import just
     from torchmatrix.kit.lightning.probe import fit
 
@@ -52,7 +57,7 @@ def fit_with(pl, world, data, stage, **options):
         world,
         module,
         just(data[world.rank]),
-        strategy=pl.strategies.DeepSpeedStrategy(config=config_for(stage)),
+        strategy=pl.strategies.DeepSpeedStrategy(**(strategy or {"config": config_for(stage)})),
         **options,
     )
     return module.final
@@ -76,3 +81,36 @@ def test_the_trainer_resumes(pl, world, stage):
     final = fit_with(pl, world, data, stage, max_epochs=2, ckpt_path="saved/first.ckpt")
 
     assert_close(final, train_on_whole_batches(world, Mlp, [2 * own for own in data]).final, ROUNDING, "one process")
+
+
+ARGUMENTS = {
+    "stage-1": {"stage": 1, "contiguous_gradients": False, "overlap_comm": False, "reduce_scatter": False},
+    "stage-3": {"stage": 3, "allgather_partitions": False, "sub_group_size": 100, "remote_device": "cpu"},
+    "no-zero": {"zero_optimization": False, "zero_allow_untested_optimizer": False},
+}
+SIZES = {"allgather_bucket_size": 1000, "reduce_bucket_size": 1000, "logging_batch_size_per_gpu": 4}
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_the_trainer_clips_with_a_strategy_that_is_set_up_by_arguments(pl, world, name):
+    data = everyones_batches(world, Mlp.sample)
+
+    final = fit_with(pl, world, data, None, {**ARGUMENTS[name], **SIZES}, gradient_clip_val=0.1)
+
+    assert_close(final, train_on_whole_batches(world, Mlp, data, max_norm=0.1).final, ROUNDING, "one process")
+
+
+@pytest.mark.parametrize("name", [*ARGUMENTS, "config"])
+def test_fabric(pl, world, name):
+    from torchmatrix.kit.lightning.adapter import fabric_package, launch_fabric
+
+    options = {"config": config_for(2)} if name == "config" else {**ARGUMENTS[name], **SIZES}
+    fabric, net = launch_fabric(world, strategy=fabric_package.strategies.DeepSpeedStrategy(**options)), seeded(Mlp)
+    data, (model, optimizer) = everyones_batches(world, Mlp.sample), fabric.setup(net, sgd(net.parameters()))
+
+    for batch in data[world.rank]:
+        optimizer.zero_grad()
+        fabric.backward(loss_of(model, batch))
+        optimizer.step()
+
+    assert_close(whole_weights(net), train_on_whole_batches(world, Mlp, data).final, ROUNDING, "one process")

@@ -192,6 +192,7 @@ PRUNINGS = {
     "all-layers": ("l1_unstructured", {"use_global_unstructured": True}),
     "rows": ("ln_structured", {"use_global_unstructured": False, "pruning_dim": 1, "pruning_norm": 2}),
     "lottery-ticket": ("l1_unstructured", {"use_global_unstructured": False, "use_lottery_ticket_hypothesis": True}),
+    "own-ticket": ("l1_unstructured", {"use_global_unstructured": False}),  # reset by a callback of the user's
 }
 
 
@@ -207,7 +208,7 @@ def test_pruning_is_torchs_own_after_each_epoch(world, name):
             prune.global_unstructured([(layer, "weight") for layer in layers], prune.L1Unstructured, amount=0.25)
         for layer, ticket in zip(layers, tickets) if epoch < 2 and name != "all-layers" else ():
             getattr(prune, method)(layer, "weight", 0.25, *([2, 1] if name == "rows" else []))
-            if name == "lottery-ticket":
+            if name.endswith("ticket"):
                 layer.weight_orig.data.copy_(ticket)
     for layer in layers:
         prune.remove(layer, "weight")
@@ -219,7 +220,12 @@ def test_pruning_is_torchs_own_after_each_epoch(world, name):
         **options,
     }
 
-    fit(world, module, numbers(8, 4), max_epochs=3, callbacks=[callbacks.ModelPruning(method, chosen, **settings)])
+    def reset(trainer, _):
+        for (layer, _), ticket in zip(chosen, tickets) if name == "own-ticket" and trainer.current_epoch < 2 else ():
+            layer.weight_orig.data.copy_(ticket)
+
+    both = [callbacks.ModelPruning(method, chosen, **settings), callbacks.LambdaCallback(on_train_epoch_end=reset)]
+    fit(world, module, numbers(8, 4), max_epochs=3, callbacks=both)
 
     assert_close(weights_of(module), weights_of(model), ROUNDING, "a plain loop")
 

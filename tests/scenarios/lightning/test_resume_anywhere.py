@@ -111,6 +111,7 @@ def test_a_run_resumes_after_any_step(world, kind, options):
             "accumulation-schedule",
             options=lambda: {"callbacks": [callbacks.GradientAccumulationScheduler({0: 4, 1: 2, 2: 1})]},
         ),
+        case("spike-detection", options=lambda: {"callbacks": [callbacks.SpikeDetection(rtol=1e9)]}, since="2.1"),
         case("weight-averaging", options=lambda: {"callbacks": [callbacks.EMAWeightAveraging(decay=0.5)]}, since="2.6"),
     ],
 )

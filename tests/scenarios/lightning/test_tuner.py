@@ -127,5 +127,7 @@ def test_the_training_uses_the_largest_batch_that_was_seen_to_fit(world, options
         limit_val_batches=1.0,
     )
 
-    assert (module.batch_size, module.sizes[0], sum(module.sizes)) == (expected, expected, 64), f"it took {module.batch_size}"
+    assert (module.batch_size, module.sizes[0], sum(module.sizes)) == (expected, expected, 64), (
+        f"it took {module.batch_size}"
+    )
     assert module.validated == 5, f"it validated on {module.validated} of 5 batches"

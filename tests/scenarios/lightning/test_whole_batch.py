@@ -38,7 +38,8 @@ class Wraps(pl.LightningModule):
     [
         pytest.param(1, {}, id="each-batch"),
         pytest.param(3, {"bucket_cap_mb": 0.0001, "find_unused_parameters": True}, id="three-batches"),
-        pytest.param(2, {"ddp_comm_hook": default_hooks.allreduce_hook}, id="comm-hook"),
+        # Lightning registers a hook only on CUDA.
+        pytest.param(2, {"ddp_comm_hook": default_hooks.allreduce_hook}, id="comm-hook", marks=RunIf(min_cuda_gpus=2)),
     ],
 )
 def test_trainer(world, accumulate, ddp):

@@ -23,14 +23,18 @@ SETTINGS = {  # each is tried with every implementation
         {"betas": (0.8, 0.5), "eps": 1e-2, "amsgrad": True, **DECAYED},
         {"weight_decay": 0.1, "decoupled_weight_decay": True},
     ],
-    "AdamW": [{}, {"betas": (0.8, 0.5), "amsgrad": True, **DECAYED}],
-    "Adamax": [{}, {"betas": (0.8, 0.5), **DECAYED}],
-    "NAdam": [{}, {"momentum_decay": 0.5, **DECAYED}, {"weight_decay": 0.1, "decoupled_weight_decay": True}],
-    "RAdam": [{}, {"betas": (0.8, 0.9), **DECAYED}, {"weight_decay": 0.1, "decoupled_weight_decay": True}],
-    "Adagrad": [{}, {"lr_decay": 0.1, "initial_accumulator_value": 0.5, **DECAYED}],
+    "AdamW": [{}, {"betas": (0.8, 0.5), "eps": 1e-2, "amsgrad": True, **DECAYED}],
+    "Adamax": [{}, {"eps": 1e-2, "betas": (0.8, 0.5), **DECAYED}],
+    "NAdam": [
+        {},
+        {"momentum_decay": 0.5, "betas": (0.8, 0.5), "eps": 1e-2, **DECAYED},
+        {"weight_decay": 0.1, "decoupled_weight_decay": True},
+    ],
+    "RAdam": [{}, {"betas": (0.8, 0.9), "eps": 1e-2, **DECAYED}, {"weight_decay": 0.1, "decoupled_weight_decay": True}],
+    "Adagrad": [{}, {"lr_decay": 0.1, "eps": 1e-2, "initial_accumulator_value": 0.5, **DECAYED}],
     "Adadelta": [{}, {"rho": 0.5, "eps": 1e-2, **DECAYED}],
-    "RMSprop": [{}, {"alpha": 0.8, "momentum": 0.5, "centered": True, **DECAYED}],
-    "Rprop": [{}, {"etas": (0.3, 1.5), "maximize": True}],
+    "RMSprop": [{}, {"alpha": 0.8, "eps": 1e-2, "momentum": 0.5, "centered": True, **DECAYED}],
+    "Rprop": [{}, {"etas": (0.3, 1.5), "step_sizes": (0.02, 0.06), "maximize": True}],
     "ASGD": [{}, {"lambd": 0.5, "alpha": 0.5, **DECAYED}],
 }
 
@@ -65,10 +69,12 @@ def settings_of(name, **more):
     ("name", "way"),
     [
         *((name, way) for name in SETTINGS for way in ("loop", "foreach")),
-        *(pytest.param(name, "fused", marks=RunIf(min_torch="2.4")) for name in ("SGD", "Adam", "AdamW")),
+        *(pytest.param(name, "fused", marks=RunIf(min_torch="2.4")) for name in ("SGD", "Adam", "AdamW", "Adagrad")),
     ],
 )
 def test_an_optimizer_follows_its_formula(world, name, way):
+    if (name, way) == ("Adagrad", "fused") and world.gpus:
+        unsupported("fused Adagrad is for the CPU")
     implementation = {"fused": True} if way == "fused" else {"foreach": way == "foreach"}
     for options in settings_of(name, **implementation):
         weights = weights_at(world)
@@ -139,14 +145,16 @@ def test_each_group_has_its_own_settings_and_a_weight_without_a_gradient_stays(w
 @pytest.mark.catches("optimizer-step-too-long")
 def test_sparse_adam_moves_only_the_rows_that_were_used(world):
     table = torch.nn.Embedding.from_pretrained(torch.ones(3, 1).double(), freeze=False, sparse=True).to(world.device)
-    optimizer = torch.optim.SparseAdam(list(table.parameters()), lr=0.05)
+    optimizer = torch.optim.SparseAdam(
+        list(table.parameters()), **(options := {"lr": 0.05, "betas": (0.8, 0.5), "maximize": True}), eps=1e-12
+    )
 
     for _ in range(4):
         optimizer.zero_grad()
         table(torch.tensor([0, 2, 2], device=world.device)).square().sum().backward()
         optimizer.step()
 
-    used = [follow("Adam", 1.0, lambda weight, _, n=times: 2 * n * weight, 4, lr=0.05) for times in (1, 2)]
+    used = [follow("Adam", 1.0, lambda weight, _, n=times: 2 * n * weight, 4, **options, eps=1e-12) for times in (1, 2)]
     expected = torch.tensor([[used[0]], [1.0], [used[1]]], dtype=torch.float64)
     assert_close({"the table": table.weight}, {"the table": expected}, ROUNDING, "Adam on the used rows")
 
@@ -157,7 +165,14 @@ def test_lbfgs_finds_the_least_squares(world, search):
     rows = torch.randn(12, 3, generator=torch.Generator().manual_seed(0), dtype=torch.float64).to(world.device)
     weight = torch.nn.Parameter(rows.new_zeros(3))
     optimizer = torch.optim.LBFGS(
-        [weight], max_iter=50, tolerance_change=0, tolerance_grad=1e-10, line_search_fn=search
+        [weight],
+        lr=0.9,
+        max_iter=50,
+        max_eval=200,
+        history_size=5,
+        tolerance_change=0,
+        tolerance_grad=1e-10,
+        line_search_fn=search,
     )
 
     def closure():
@@ -205,3 +220,28 @@ def test_an_averaged_model(world, kind):
 
     actual = {"weight": averaged.module.weight, "mean": averaged.module.running_mean}
     assert_close(actual, {"weight": torch.tensor([expected]), "mean": torch.tensor([3.0])}, ROUNDING, "the formula")
+
+
+@pytest.mark.catches("average-skips-an-update")
+def test_an_average_by_the_users_own_rule_takes_in_the_buffers(world):
+    model = torch.nn.BatchNorm1d(1).to(world.device)
+    averaged = torch.optim.swa_utils.AveragedModel(model, avg_fn=lambda old, new, count: old + new, use_buffers=True)
+
+    for value in (1.0, 4.0, 2.0):
+        torch.nn.init.constant_(model.running_mean, value)
+        averaged.update_parameters(model)
+
+    assert (averaged.module.running_mean.item(), averaged.module.weight.item()) == (7, 3)
+
+
+@pytest.mark.catches("optimizer-step-too-long")
+def test_asgd_averages_the_weights_after_its_start(world):
+    weights = weights_at(world)
+    optimizer = torch.optim.ASGD(weights, lr=0.05, t0=3)
+
+    trail = [take_steps(weights, optimizer, [step])["the weights"] for step in range(1, STEPS + 1)]
+
+    later = [[follow("ASGD", start, gradient, step, lr=0.05) for start in START] for step in range(5, STEPS + 1)]
+    actual = {"the mean": torch.cat([optimizer.state[each]["ax"] for each in weights]), "the weights": trail[-1]}
+    expected = torch.tensor(later, dtype=torch.float64)
+    assert_close(actual, {"the mean": expected.mean(0), "the weights": expected[-1]}, ROUNDING, "the formula")

@@ -73,3 +73,12 @@ def test_batches_keep_the_order(drop_last):
     sampler = data.BatchSampler(data.SequentialSampler(range(5)), 2, drop_last)
 
     assert (list(sampler), len(sampler)) == (([[0, 1], [2, 3]], 2) if drop_last else ([[0, 1], [2, 3], [4]], 3))
+
+
+@pytest.mark.parametrize(
+    ("drop_last", "shares"), [(False, [[0, 3], [1, 4], [2, 0]]), (True, [[0], [1], [2]])], ids=["padded", "cut"]
+)
+def test_shares_for_a_given_number_of_ranks(drop_last, shares):
+    samplers = [data.DistributedSampler(range(5), 3, rank, shuffle=False, drop_last=drop_last) for rank in range(3)]
+
+    assert list(map(list, samplers)) == shares

@@ -46,6 +46,14 @@ SCHEDULES = {
         lambda o, **at: lr.CyclicLR(o, 0.2, 1.0, 2, 3, "triangular2", **at),
         lambda t: 0.2 + 0.8 * triangle(t, 2, 3) / 2 ** (t // 5),
     ),
+    "CyclicLR-exponential": (
+        lambda o, **at: lr.CyclicLR(o, 0.2, 1.0, 2, mode="exp_range", gamma=0.9, cycle_momentum=False, **at),
+        lambda t: 0.2 + 0.8 * triangle(t, 2, 2) * 0.9**t,
+    ),
+    "OneCycleLR-by-epochs": (
+        lambda o, **at: lr.OneCycleLR(o, 1.0, epochs=3, steps_per_epoch=4, pct_start=0.25, cycle_momentum=False, **at),
+        lambda t: cosine(t / 2, 0.04, 1) if t <= 2 else cosine((t - 2) / 9, 1, 4e-6),
+    ),
     "OneCycleLR": (
         lambda o, **at: lr.OneCycleLR(o, 1.0, 12, pct_start=0.5, div_factor=10, final_div_factor=10, **at),
         lambda t: cosine(t / 5, 0.1, 1) if t <= 5 else cosine((t - 5) / 6, 1, 0.01),
@@ -125,10 +133,18 @@ def test_a_scheduler_resumes_at_any_step(name, way):
 @pytest.mark.catches("plateau-has-no-patience")
 @pytest.mark.parametrize("mode", ["min", "max"])
 def test_a_plateau_lowers_the_rate_whether_or_not_the_run_stops(mode):
-    options = {"factor": 0.5, "patience": 1, "threshold": 0.1, "threshold_mode": "abs", "cooldown": 1, "min_lr": 0.2}
+    options = {
+        "factor": 0.5,
+        "patience": 1,
+        "threshold": 0.1,
+        "threshold_mode": "abs",
+        "cooldown": 1,
+        "min_lr": 0.3,
+        "eps": 0.1,
+    }
     metrics = [value * (1 if mode == "min" else -1) for value in (5, 4, 3.95, 4, 4, 4, 4, 3, 3, 3, 3, 3)]
     # The second bad step in a row halves the rate, and the step after that is not counted.
-    expected = [1, 1, 1, 1, 0.5, 0.5, 0.5, 0.25, 0.25, 0.25, 0.2, 0.2]
+    expected = [1, 1, 1, 1, 0.5, 0.5, 0.5, 0.3, 0.3, 0.3, 0.3, 0.3]
     for stop in range(len(metrics)):
         first, optimizer = new_optimizer(), new_optimizer()
         stopped, scheduler = (lr.ReduceLROnPlateau(each, mode, **options) for each in (first, optimizer))
@@ -144,10 +160,33 @@ def test_a_plateau_lowers_the_rate_whether_or_not_the_run_stops(mode):
 @pytest.mark.catches("scheduler-steps-twice")
 def test_one_cycle_turns_the_momentum_against_the_rate():
     optimizer, momenta = new_optimizer(), []
-    scheduler = lr.OneCycleLR(optimizer, 1.0, 10, pct_start=0.3, anneal_strategy="linear", three_phase=True)
+    scheduler = lr.OneCycleLR(
+        optimizer,
+        1.0,
+        10,
+        pct_start=0.3,
+        anneal_strategy="linear",
+        three_phase=True,
+        base_momentum=0.75,
+        max_momentum=0.85,
+    )
 
     for _ in range(6):
         momenta.append(optimizer.param_groups[0]["momentum"])
         rates_of(optimizer, scheduler, 1)
 
-    assert_rates(momenta, [0.95, 0.9, 0.85, 0.9, 0.95, 0.95], "the momentum of its closed form")
+    assert_rates(momenta, [0.85, 0.8, 0.75, 0.8, 0.85, 0.85], "the momentum of its closed form")
+
+
+@pytest.mark.catches("scheduler-steps-twice")
+def test_a_cycle_by_the_users_own_scale_turns_the_momentum_too():
+    optimizer, rates, momenta = new_optimizer(), [], []
+    options = {"scale_fn": lambda t: 1 / (1 + t), "scale_mode": "iterations", "base_momentum": 0.5, "max_momentum": 0.7}
+    scheduler = lr.CyclicLR(optimizer, 0.2, 1.0, 2, **options)
+
+    for _ in range(STEPS):
+        momenta.append(optimizer.param_groups[0]["momentum"])
+        rates += rates_of(optimizer, scheduler, 1)
+
+    heights = [triangle(t, 2, 2) / (1 + t) for t in range(STEPS)]
+    assert_rates(rates + momenta, [*(0.2 + 0.8 * h for h in heights), *(0.7 - 0.2 * h for h in heights)], "its rule")

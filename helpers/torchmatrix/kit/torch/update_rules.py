@@ -52,32 +52,52 @@ def _adam(
     )
 
 
-def _adamax(w: float, g: float, t: int, s: State, lr: float, betas: Sequence[float] = (0.9, 0.999)) -> float:
-    s["most"] = max(betas[1] * s["most"], abs(g) + 1e-8)
+def _adamax(
+    w: float, g: float, t: int, s: State, lr: float, betas: Sequence[float] = (0.9, 0.999), eps: float = 1e-8
+) -> float:
+    s["most"] = max(betas[1] * s["most"], abs(g) + eps)
     return w - lr * _mean(s, "first", g, betas[0]) / (1 - betas[0] ** t) / s["most"]
 
 
-def _nadam(w: float, g: float, t: int, s: State, lr: float, momentum_decay: float = 4e-3) -> float:
-    now, then = (0.9 * (1 - 0.5 * 0.96 ** (step * momentum_decay)) for step in (t, t + 1))
+def _nadam(
+    w: float,
+    g: float,
+    t: int,
+    s: State,
+    lr: float,
+    momentum_decay: float = 4e-3,
+    betas: Sequence[float] = (0.9, 0.999),
+    eps: float = 1e-8,
+) -> float:
+    now, then = (betas[0] * (1 - 0.5 * 0.96 ** (step * momentum_decay)) for step in (t, t + 1))
     s["product"] = s.get("product", 1) * now
-    first = then * _mean(s, "first", g, 0.9) / (1 - s["product"] * then) + (1 - now) * g / (1 - s["product"])
-    return float(w - lr * first / (math.sqrt(_mean(s, "second", g * g, 0.999) / (1 - 0.999**t)) + 1e-8))
+    first = then * _mean(s, "first", g, betas[0]) / (1 - s["product"] * then) + (1 - now) * g / (1 - s["product"])
+    return float(w - lr * first / (math.sqrt(_mean(s, "second", g * g, betas[1]) / (1 - betas[1] ** t)) + eps))
 
 
-def _radam(w: float, g: float, t: int, s: State, lr: float, betas: Sequence[float] = (0.9, 0.999)) -> float:
+def _radam(
+    w: float, g: float, t: int, s: State, lr: float, betas: Sequence[float] = (0.9, 0.999), eps: float = 1e-8
+) -> float:
     first, second = _mean(s, "first", g, betas[0]) / (1 - betas[0] ** t), _mean(s, "second", g * g, betas[1])
     limit = 2 / (1 - betas[1]) - 1
     if (length := limit - 2 * t * betas[1] ** t / (1 - betas[1] ** t)) <= 5:
         return w - lr * first
     rectified = math.sqrt((length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length))
-    return w - lr * first * rectified * math.sqrt(1 - betas[1] ** t) / (math.sqrt(second) + 1e-8)
+    return w - lr * first * rectified * math.sqrt(1 - betas[1] ** t) / (math.sqrt(second) + eps)
 
 
 def _adagrad(
-    w: float, g: float, t: int, s: State, lr: float, lr_decay: float = 0, initial_accumulator_value: float = 0
+    w: float,
+    g: float,
+    t: int,
+    s: State,
+    lr: float,
+    lr_decay: float = 0,
+    initial_accumulator_value: float = 0,
+    eps: float = 1e-10,
 ) -> float:
     s["sum"] += g * g
-    return w - lr / (1 + (t - 1) * lr_decay) * g / (math.sqrt(initial_accumulator_value + s["sum"]) + 1e-10)
+    return w - lr / (1 + (t - 1) * lr_decay) * g / (math.sqrt(initial_accumulator_value + s["sum"]) + eps)
 
 
 def _adadelta(w: float, g: float, t: int, s: State, lr: float, rho: float = 0.9, eps: float = 1e-6) -> float:
@@ -87,16 +107,34 @@ def _adadelta(w: float, g: float, t: int, s: State, lr: float, rho: float = 0.9,
 
 
 def _rmsprop(
-    w: float, g: float, t: int, s: State, lr: float, alpha: float = 0.99, momentum: float = 0, centered: bool = False
+    w: float,
+    g: float,
+    t: int,
+    s: State,
+    lr: float,
+    alpha: float = 0.99,
+    momentum: float = 0,
+    centered: bool = False,
+    eps: float = 1e-8,
 ) -> float:
     spread = _mean(s, "second", g * g, alpha) - (_mean(s, "first", g, alpha) ** 2 if centered else 0)
-    s["speed"] = momentum * s["speed"] + g / (math.sqrt(spread) + 1e-8)
+    s["speed"] = momentum * s["speed"] + g / (math.sqrt(spread) + eps)
     return w - lr * s["speed"]
 
 
-def _rprop(w: float, g: float, t: int, s: State, lr: float, etas: Sequence[float] = (0.5, 1.2)) -> float:
+def _rprop(
+    w: float,
+    g: float,
+    t: int,
+    s: State,
+    lr: float,
+    etas: Sequence[float] = (0.5, 1.2),
+    step_sizes: Sequence[float] = (1e-6, 50),
+) -> float:
     turn = g * s["last"]
-    s["size"] = min(50, max(1e-6, s.get("size", lr) * (etas[1] if turn > 0 else etas[0] if turn < 0 else 1)))
+    s["size"] = min(
+        step_sizes[1], max(step_sizes[0], s.get("size", lr) * (etas[1] if turn > 0 else etas[0] if turn < 0 else 1))
+    )
     s["last"] = 0 if turn < 0 else g
     return w - math.copysign(s["size"], g) * bool(s["last"])
 

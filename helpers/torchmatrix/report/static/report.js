@@ -2,66 +2,95 @@
 "use strict";
 
 const filters = document.getElementById("filters").elements;
+const choice = document.getElementById("choice")?.elements ?? [];
 const grids = document.getElementById("grids");
 const dialog = document.getElementById("square");
 const detail = document.getElementById("detail");
 const statusLine = document.getElementById("status");
 
-// Fragments were escaped when the report was written. They come as scripts, because file:// forbids fetch.
-const fragments = new Map([["", ""]]);
 const unfiltered = [...grids.children];
+const cellOf = (link) => new URLSearchParams(link.hash.slice(1)).get("cell");
+const squares = new Set([...grids.querySelectorAll("a.square")].map(cellOf));
+const chosen = () => `${choice.library?.value} ${choice.torch?.value}`;
+let shownAnswer = chosen();
 let shownFile = "";
 let shownCell = "";
-
-window.torchmatrixLoaded = (file, html) => fragments.set(file, html);
-
-function load(file) {
-  if (fragments.has(file)) return Promise.resolve(fragments.get(file));
-  return new Promise((resolve) => {
-    const script = Object.assign(document.createElement("script"), { src: file });
-    script.onload = script.onerror = () => resolve(fragments.get(file));
-    document.head.append(script);
-  });
-}
-
-const state = () => new URLSearchParams(location.hash.slice(1));
+let linkedState = "";
 
 function change(name, value) {
-  const next = state();
-  if (value) next.set(name, value);
-  else next.delete(name);
-  history.pushState(null, "", `#${next}`);
+  remember(name, value);
   show();
 }
 
 async function show() {
   const address = location.hash;
-  const wanted = state();
-  for (const name of ["feature", "hardware"]) {
-    filters[name].value = wanted.get(name) ?? "";
-    if (filters[name].selectedIndex < 0) filters[name].value = "";
-  }
-  const file = filters.feature.selectedOptions[0].dataset.file ?? "";
-  const cell = wanted.get("cell") ?? "";
-  const [view, square] = await Promise.all([load(file), /^[\w.-]+$/.test(cell) && load(`cells/${cell}.js`)]);
+  for (const select of [...filters, ...choice]) choose(select, state().get(select.name) ?? "");
+  const feature = filters.feature.selectedOptions[0].dataset.number ?? "";
+  const file = feature && `features/${feature}.js`;
+  const cell = state().get("cell") ?? "";
+  const [view, square, answers] = await Promise.all([
+    file && load(file),
+    squares.has(cell) && load(`cells/${cell}.js`),
+    chosen() !== shownAnswer && load("answers.js"),
+  ]);
   if (address !== location.hash) return;
 
-  statusLine.textContent = view === undefined ? `${file} is missing.` : cell && !square ? "This report has no such square." : "";
+  statusLine.textContent = [
+    view === undefined && cannotLoad("This feature's grids", file),
+    cell && !squares.has(cell) && "This report has no such square.",
+    square === undefined && cannotLoad("This square's details", `cells/${cell}.js`),
+  ].filter(Boolean).join(" ");
+  if (square === undefined) statusLine.scrollIntoView({ block: "nearest" });
+  if (answers !== false) showAnswer(answers);
   if (file !== shownFile) {
     if (file) grids.innerHTML = view ?? "";
     else grids.replaceChildren(...unfiltered);
-    shownFile = file;
     oneTabStopEach();
   }
+  keepStateInLinks(file !== shownFile || answers !== false);
+  shownFile = file;
   grids.dataset.hardware = filters.hardware.value;
   if (square) {
     detail.innerHTML = square;
+    filterDetails(feature, filters.hardware.value);
     shownCell = cell;
     if (!dialog.open) dialog.showModal();
     dialog.scrollTop = 0;
   } else if (dialog.open) {
     dialog.close();
   }
+}
+
+function showAnswer(answers) {
+  const box = document.getElementById("answer");
+  if (answers?.[chosen()]) box.innerHTML = answers[chosen()];
+  else box.textContent = answers ? "This library was not measured with this torch." : cannotLoad("The answer", "answers.js");
+  shownAnswer = answers ? chosen() : "";
+}
+
+// So that a link which is copied, or opened in another tab, shows the same view.
+function keepStateInLinks(areNew) {
+  const rest = state();
+  rest.delete("cell");
+  if (!areNew && `${rest}` === linkedState) return;
+  linkedState = `${rest}`;
+  for (const link of document.querySelectorAll('a[href^="#cell="]')) {
+    link.setAttribute("href", link.getAttribute("href").split("&")[0] + (linkedState && `&${linkedState}`));
+  }
+}
+
+function filterDetails(feature, hardware) {
+  for (const part of detail.querySelectorAll("[data-features], [data-only], [data-on]")) {
+    const { features, only = feature, on = hardware } = part.dataset;
+    const lacksFeature = feature !== "" && features !== undefined && !features.split(" ").includes(feature);
+    part.hidden = lacksFeature || only !== feature || (hardware !== "" && on !== hardware);
+  }
+  for (const group of detail.querySelectorAll(".group")) {
+    const left = group.querySelectorAll(".scenarios > li:not([hidden]), :scope > details:not([hidden])").length;
+    group.hidden = !left;
+    group.querySelector(".count")?.replaceChildren(left);
+  }
+  detail.querySelector(".no-verdict").hidden = detail.querySelector(".verdict:not([hidden])") !== null;
 }
 
 // Tab passes over a grid in one step, and the arrow keys move within it.
@@ -98,17 +127,17 @@ grids.addEventListener("click", (event) => {
   const square = event.target.closest(".square");
   if (!square || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  change("cell", new URLSearchParams(square.hash.slice(1)).get("cell"));
+  change("cell", cellOf(square));
 });
 
 dialog.addEventListener("close", () => {
   if (dialog.open) return;
   if (state().get("cell") === shownCell) change("cell", "");
-  grids.querySelector(`[href="#cell=${shownCell}"]`)?.focus();
+  [...grids.querySelectorAll("a.square")].find((link) => cellOf(link) === shownCell)?.focus();
 });
 
-for (const name of ["feature", "hardware"]) {
-  filters[name].addEventListener("change", () => change(name, filters[name].value));
+for (const select of [...filters, ...choice]) {
+  select.addEventListener("change", () => change(select.name, select.value));
 }
 window.addEventListener("hashchange", show);
 oneTabStopEach();

@@ -2,10 +2,12 @@
 
 import pytest
 import torch
+from torch.distributed.fsdp import MixedPrecision
 
 from torchmatrix import RunIf
-from torchmatrix.kit.compare import ROUNDING, Training, assert_same_training
+from torchmatrix.kit.compare import ROUNDING, Training, assert_close, assert_same_training
 from torchmatrix.kit.lightning.fsdp import (
+    Precision,
     Wrapping,
     accumulate_and_step,
     launch_fsdp,
@@ -13,6 +15,7 @@ from torchmatrix.kit.lightning.fsdp import (
     shard_with_fabric,
 )
 from torchmatrix.kit.sharded_model import Block, Blocks, units_of
+from torchmatrix.kit.torch.adapter import require_bf16
 from torchmatrix.kit.unsharded import everyones_batches, in_groups, train_unsharded
 
 pytestmark = [RunIf(lightning=">=1.9"), pytest.mark.ranks(2), pytest.mark.feature("fsdp")]
@@ -114,3 +117,18 @@ def test_clipping_uses_the_norm_of_all_shards(world, data, precision):
         sharded.optimizer.step()
 
     assert_same_training(Training(initial, sharded.weights()), expected, precision.tolerance, "unsharded training")
+
+
+@RunIf(lightning=">=2.1", min_torch="2.0")
+@pytest.mark.feature("precision")
+@pytest.mark.catches("doubled-gradients")
+def test_a_strategy_with_its_own_sharding_and_policy(world, data):
+    require_bf16(world)
+    policy = MixedPrecision(torch.bfloat16, torch.bfloat16, torch.bfloat16)
+
+    sharded = shard_with_fabric(world, Wrapping.AUTO, sharding_strategy="SHARD_GRAD_OP", mixed_precision=policy)
+    sharded.train(data[world.rank])
+
+    assert sharded.blocks[0].dtypes["output"] == torch.bfloat16
+    expected = train_unsharded(world, Blocks, data).final
+    assert_close(sharded.weights(), expected, Precision.BF16.tolerance, "unsharded training")

@@ -88,3 +88,15 @@ def every_node_writes(patch: pytest.MonkeyPatch) -> None:
     """The first rank of each node takes itself for the first of all."""
     for owner in (pl.Trainer, pl.strategies.ParallelStrategy):
         patch.setattr(owner, "is_global_zero", property(lambda self: os.environ["LOCAL_RANK"] == "0"))
+
+
+@fault
+def spikes_go_unseen(patch: pytest.MonkeyPatch) -> None:
+    """SpikeDetection looks at no loss."""
+    patch.setattr(pl.callbacks.SpikeDetection, "on_train_batch_end", lambda *arguments, **options: None)
+
+
+@fault
+def monitors_log_nothing(patch: pytest.MonkeyPatch) -> None:
+    """LearningRateMonitor tells the logger nothing."""
+    patch.setattr(pl.callbacks.LearningRateMonitor, "on_train_batch_start", lambda *arguments, **options: None)
