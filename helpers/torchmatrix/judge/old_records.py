@@ -18,7 +18,7 @@ _KILLED = re.compile(r"ranks? [\d, ]+( in teardown)?: was killed by SIGKILL")
 _CRASHED = re.compile(r"ranks? [\d, ]+( in teardown)?: (was killed by|exited with status|called sys\.exit)")
 _NUMBER = r"(nan|inf|\d[\d.]*(?:e[-+]?\d+)?)"
 # Our own comparisons' wording, and that of torch.testing.
-_GAP = re.compile(rf"(?:([^:\n]+?) differs from .*?: max|Greatest absolute difference:) {_NUMBER}")
+_GAP = re.compile(rf"(?:(?<![^:\n])([^:\n]+?) differs from .*?: max|Greatest absolute difference:) {_NUMBER}")
 
 
 def with_observation(scenario: Scenario) -> Scenario:

@@ -1,6 +1,7 @@
 import pytest
 from click.testing import CliRunner
 
+from chromium import headless_chromium
 from torchmatrix.judge.judge import Judge
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.locks import Lock, LockFolder
@@ -15,6 +16,16 @@ pins = [{ when = { torch = "<2.3" }, add = ["numpy<2"], why = "Built against Num
 builds = [{ when = { fairscale = "<0.3" }, why = "" }]
 """
 ISSUES = """
+[[issue]]
+id = "old-stop"
+title = "An old release stops"
+harm = "stops"
+when = { lightning = "<2.2" }
+scenarios = ["lightning/test_x.py::test_stops"]
+error = 'cannot schedule \\w+ futures'
+cause = "Its pool is shut."
+workaround = "Make another."
+
 [[issue]]
 id = "lost-step"
 title = "A step is <b>lost</b>"
@@ -58,3 +69,32 @@ def invoke(project, tmp_path, monkeypatch):
         return done.output
 
     return call
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with headless_chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def visit(browser, site):
+    """Opens a page of the module's `site`, offline.
+
+    Afterwards, no page may have logged an error or asked for anything outside the site.
+    """
+    contexts, trouble = [], []
+
+    def open_page(address="index.html", **options):
+        contexts.append(browser.new_context(offline=True, **options))
+        page = contexts[-1].new_page()
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("request", lambda request: request.url.startswith(site.as_uri()) or trouble.append(request.url))
+        page.goto(f"{site.as_uri()}/{address}")
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert trouble == []

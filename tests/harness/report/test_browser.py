@@ -3,7 +3,6 @@
 import pytest
 from playwright.sync_api import expect
 
-from chromium import headless_chromium
 from invented import result, scenario
 from torchmatrix.report.site import write_site
 from torchmatrix.results.record import RankFailure
@@ -11,7 +10,7 @@ from torchmatrix.results.record import RankFailure
 MARKUP = '"></script></pre><img src=x onerror="window.ran=1"><script>window.ran=1</script>\u2028{{ 7*7 }}'
 MIXED, BROKEN, BEYOND = (f"torch-{torch}_lightning-2.1.4" for torch in ("2.1.2", "2.9.1", "2.10.0"))
 UNTESTED = "torch-2.1.2_lightning-2.6.6"
-PAGES = ["index", "issues", "overhead", "drift", "portability"]
+PAGES = ["index", "issues", "compare", "overhead", "drift", "portability"]
 expect.set_options(timeout=30_000)
 
 
@@ -39,34 +38,8 @@ def site(tmp_path_factory, report_of):
     return folder
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with headless_chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def visit(browser, site):
-    """Opens a page offline. Afterwards, no page may have logged an error or asked for anything outside the site."""
-    contexts, trouble = [], []
-
-    def open_page(address="index.html", **options):
-        contexts.append(browser.new_context(offline=True, **options))
-        page = contexts[-1].new_page()
-        page.on("pageerror", lambda error: trouble.append(error))
-        page.on("console", lambda message: trouble.append(message.text))
-        page.on("request", lambda request: request.url.startswith(site.as_uri()) or trouble.append(request.url))
-        page.goto(f"{site.as_uri()}/{address}")
-        return page
-
-    yield open_page
-    for context in contexts:
-        context.close()
-    assert trouble == []
-
-
 def square(page, name):
-    return page.locator(f'#grids [href="#cell={name}"]')
+    return page.locator(f'#grids [href^="#cell={name}"]')
 
 
 def shows(page, name, text):
@@ -127,7 +100,7 @@ def test_the_keyboard_reaches_opens_and_closes_a_square(visit):
 
 
 @pytest.mark.parametrize(
-    "address", [f"index.html#cell={MIXED}", f"index.html#cell={BROKEN}", *(f"{name}.html" for name in PAGES[2:])]
+    "address", [f"index.html#cell={MIXED}", f"index.html#cell={BROKEN}", *(f"{name}.html" for name in PAGES[3:])]
 )
 def test_text_from_tests_stays_text(visit, address):
     page = visit(address)
