@@ -1,4 +1,4 @@
-# Shows that the scenarios can still fail: with planted faults, and on real upstream regressions.
+# Shows that the scenarios can still fail, with planted faults and on real upstream regressions, and searches for more.
 name: Sensitivity
 
 on:
@@ -28,6 +28,7 @@ jobs:
         command:
           - faults
           - replay
+          - search
           - faults torch=2.1.2 lightning=2.1.4 lightning/test_devices.py --simulate-gpus
     env:
       TORCHMATRIX_DISK_BUDGET: 12GB
@@ -44,4 +45,7 @@ jobs:
           COMMAND: ${{ matrix.command }}
         run: |
           read -ra arguments <<< "$COMMAND"
-          torchmatrix "${arguments[@]}"
+          torchmatrix "${arguments[@]}" | tee output.txt
+      - name: Show how it ended
+        if: ${{ !cancelled() }}
+        run: tail -n 60 output.txt | sed 's/^/    /' >> "$GITHUB_STEP_SUMMARY"

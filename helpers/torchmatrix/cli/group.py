@@ -13,7 +13,20 @@ from torchmatrix.errors import BadInput, Exit, TorchmatrixError, did_you_mean
 # Each is `command` in the module of its name. That is imported on use, so each pays only for its own dependencies.
 COMMANDS = (
     *("run", "check", "explain", "compare", "test", "exec", "recommend", "diff", "bisect", "report", "merge"),
-    *("list", "lock", "update", "probe", "doctor", "prune", "faults", "replay", "surface", "portability", "plan"),
+    *(
+        "list",
+        "lock",
+        "update",
+        "probe",
+        "doctor",
+        "prune",
+        "faults",
+        "replay",
+        "search",
+        "surface",
+        "portability",
+        "plan",
+    ),
 )
 
 

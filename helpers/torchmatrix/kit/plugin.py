@@ -22,6 +22,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, parser: pytest.Pa
 class _Planting:
     def pytest_configure(self, config: pytest.Config) -> None:
         config.addinivalue_line("markers", "catches(*faults): the planted faults that must make this scenario fail")
+        config.addinivalue_line("markers", "searchable: `torchmatrix search` may choose this scenario's cases")
 
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
         if config.option.plant is not None:

@@ -20,7 +20,7 @@ from torchmatrix.matrix.ranges import admits
 from torchmatrix.matrix.toml_file import checked, reading, texts
 
 FORMAT = 1
-_COMMANDS = {"faults": list, "portability": list}
+_COMMANDS = {"faults": list, "portability": list, "search": list}
 _USUAL_SECONDS = 25
 Condition = Mapping[str, SpecifierSet]
 

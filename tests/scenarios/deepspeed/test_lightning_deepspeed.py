@@ -2,7 +2,7 @@
 
 import deepspeed
 import pytest
-from deepspeed_adapter import STAGES, config_for, whole_weights
+from deepspeed_adapter import config_for, whole_weights
 
 from torchmatrix import RunIf
 from torchmatrix.kit.compare import ROUNDING, assert_close
@@ -34,7 +34,7 @@ def pl(world, monkeypatch, record_property):
     return pl
 
 
-def fit_with(pl, world, data, stage, strategy=None, **options):
+def fit_with(pl, world, data, stage, strategy=None, factor=1, **options):
     from torchmatrix.kit.lightning.instruments import just
     from torchmatrix.kit.lightning.probe import fit
 
@@ -44,7 +44,7 @@ def fit_with(pl, world, data, stage, strategy=None, **options):
             self.net = seeded(Mlp)
 
         def training_step(self, batch, batch_idx):
-            return loss_of(self.net, batch)
+            return factor * loss_of(self.net, batch)
 
         def configure_optimizers(self):
             return sgd(self.parameters())
@@ -63,11 +63,11 @@ def fit_with(pl, world, data, stage, strategy=None, **options):
     return module.final
 
 
-@pytest.mark.parametrize("stage", STAGES[1:])
-def test_the_trainer_accumulates(pl, world, stage):
+@pytest.mark.parametrize(("stage", "factor"), [(1, 1), (3, 1), (2, 2)], ids=["1", "3", "2-with-the-loss-multiplied"])
+def test_the_trainer_accumulates(pl, world, stage, factor):
     data = everyones_batches(world, Mlp.sample)
 
-    final = fit_with(pl, world, data, stage, accumulate_grad_batches=2)
+    final = fit_with(pl, world, data, stage, factor=factor, accumulate_grad_batches=2)
 
     assert_close(final, train_on_whole_batches(world, Mlp, data, 2).final, ROUNDING, "one process")
 

@@ -143,6 +143,9 @@ class Renamed(Probe):
     def train_dataloader(self):
         return numbers(64, self.rows)
 
+    def val_dataloader(self):
+        return numbers(1)
+
     def training_step(self, batch, batch_idx):
         self.sizes.append(len(batch))
         self.rates.append(self.trainer.optimizers[0].param_groups[0]["lr"])

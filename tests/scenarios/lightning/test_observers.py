@@ -8,6 +8,7 @@ from torchmatrix.kit.compare import EXACT, ROUNDING, assert_close
 from torchmatrix.kit.lightning.adapter import make_trainer, pl, tuner_of
 from torchmatrix.kit.lightning.instruments import Notebook
 from torchmatrix.kit.lightning.sensitive import Sensitive, outcome_of, train
+from torchmatrix.kit.search import searched
 
 pytestmark = [
     RunIf(lightning=True),
@@ -93,16 +94,30 @@ def test_spike_detection_changes_nothing_where_it_finds_none(world):
     assert_as_without(world, trainer, module)
 
 
-@pytest.mark.parametrize("before", ["validate", "lr_find", "scale_batch_size"])
+CALLS = {
+    "validate": lambda trainer, module: trainer.validate(module, verbose=False),
+    "predict": lambda trainer, module: trainer.predict(module, module.val_dataloader()),
+    "lr_find": lambda trainer, module: tuner_of(trainer).lr_find(
+        module, min_lr=1e-4, max_lr=0.1, num_training=6, update_attr=False
+    ),
+    "scale_batch_size": lambda trainer, module: tuner_of(trainer).scale_batch_size(
+        module, init_val=2, max_trials=2, steps_per_trial=1
+    ),
+}
+BEFORE = searched(
+    "test_what_a_trainer_did_before_fit_changes_nothing",
+    [[name] for name in CALLS],
+    lambda chance: chance.choices(list(CALLS), k=3),
+)
+
+
+@pytest.mark.searchable
+@pytest.mark.parametrize("before", BEFORE, ids="+".join)
 def test_what_a_trainer_did_before_fit_changes_nothing(world, before):
     module, trainer = Sensitive(), make_trainer(world, max_epochs=3, num_sanity_val_steps=0)
-    if before == "validate":
-        trainer.validate(module, verbose=False)
-    elif before == "lr_find":
-        tuner_of(trainer).lr_find(module, min_lr=1e-4, max_lr=0.1, num_training=6, update_attr=False)
-    else:
-        tuner_of(trainer).scale_batch_size(module, init_val=2, max_trials=2, steps_per_trial=1)
-    module.batch_size = 2
+    for name in before:
+        CALLS[name](trainer, module)
+        module.batch_size = 2
 
     torch.manual_seed(1)
     trainer.fit(module)

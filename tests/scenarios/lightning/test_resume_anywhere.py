@@ -60,6 +60,10 @@ class Worsens(ByPosition):
         self.log("score", float(self.current_epoch))
 
 
+def forgetful_detection():
+    return type("Forgetful", (callbacks.SpikeDetection,), {"load_state_dict": lambda self, state: None})(rtol=1e9)
+
+
 def case(name, kind=ByPosition, options=dict, since="1.8"):
     return pytest.param(kind, options, id=name, marks=RunIf(lightning=f">={since}"))
 
@@ -112,6 +116,7 @@ def test_a_run_resumes_after_any_step(world, kind, options):
             options=lambda: {"callbacks": [callbacks.GradientAccumulationScheduler({0: 4, 1: 2, 2: 1})]},
         ),
         case("spike-detection", options=lambda: {"callbacks": [callbacks.SpikeDetection(rtol=1e9)]}, since="2.1"),
+        case("spike-detection-without-state", options=lambda: {"callbacks": [forgetful_detection()]}, since="2.1"),
         case("weight-averaging", options=lambda: {"callbacks": [callbacks.EMAWeightAveraging(decay=0.5)]}, since="2.6"),
     ],
 )
