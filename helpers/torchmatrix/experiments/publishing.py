@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchmatrix.judge.old_records import with_observation
-from torchmatrix.readers.result_files import read_result, result_files
+from torchmatrix.readers.result_files import read_results, result_files
 from torchmatrix.results.files import name_of, write_atomically
 from torchmatrix.results.merging import Measured, is_from_the_future, merge_results, oldest_first, supersedes
 from torchmatrix.results.record import PORTABILITY, Result
@@ -27,9 +27,9 @@ class Change:
 
 def publish(sources: Sequence[Path], folder: Path, dry_run: bool = False) -> Change:
     """Reads everything before it writes, and writes before it removes, so a bad file or a kill loses nothing."""
-    there = {path: read_result(path) for path in result_files([folder] if folder.exists() else [])}
+    there = _read(result_files([folder] if folder.exists() else []))
     known = {path.resolve() for path in there}
-    offered = {path: read_result(path) for path in result_files(sources) if path.resolve() not in known}
+    offered = _read([path for path in result_files(sources) if path.resolve() not in known])
     given = {path: result for path, result in offered.items() if not result.has_changed_rules}
     results = {**there, **given}
     paths = {id(result): path for path, result in results.items()}
@@ -75,6 +75,10 @@ def worth_keeping(results: Iterable[Result]) -> list[Result]:
         if result.portability or (result in peers and not hidden):
             newest[_likeness(result) if len(peers) > 1 or result.portability else id(result)] = result
     return oldest_first(newest.values())
+
+
+def _read(files: Sequence[Path]) -> dict[Path, Result]:
+    return dict(zip(sorted(files), read_results(files)))
 
 
 def _flaky(results: Sequence[Result]) -> Iterator[str]:

@@ -19,6 +19,7 @@ from torchmatrix.results.merging import Measured
 from torchmatrix.results.record import Outcome, Result, Scenario, Status
 
 _WHOLE_CELL = "known_issues.toml::"  # how the id starts of a record that says a whole-cell issue is out of date
+_NEEDS_NO_JUDGE = (Outcome.PASSED, Outcome.UNSUPPORTED, Outcome.NEEDS_HARDWARE)
 _NOT_A_NUMBER = re.compile(r"(?<![\w.-])(nan|NaN)(?![\w-])")
 
 
@@ -122,6 +123,7 @@ class _Records:
         self.folder, self._matrix = folder, matrix
         self.issues = load_known_issues(matrix, folder)
         self._reaching: dict[str, list[KnownIssue]] = {}
+        self._affected: dict[tuple[object, ...], bool] = {}
 
     def holds(self, module: str) -> bool:
         try:
@@ -137,16 +139,25 @@ class _Records:
     def expected_in(self, result: Result) -> list[KnownIssue]:
         absent = dict.fromkeys(OTHER_PACKAGES, "0") if result.packages else {}  # so that "==0" means "not installed"
         versions = {**absent, **result.packages, **result.versions}
+        known = self._matrix.distributions
+        versions.update({known[name].name: version for name, version in result.versions.items() if name in known})
         on_device = (issue for issue in self.issues if result.target.startswith(issue.device))
         try:
-            return [issue for issue in on_device if issue.affects(self._matrix, versions, result.probes)]
+            return [issue for issue in on_device if self._affects(issue, versions, result.probes)]
         except InvalidVersion:  # a vendor's build, which no range can name
             return []
+
+    def _affects(self, issue: KnownIssue, versions: Mapping[str, str], probes: Mapping[str, bool]) -> bool:
+        """Most cells agree in the one or two versions that an issue depends on."""
+        key = (issue, probes.get(issue.python_probe), *map(versions.get, issue.packages))
+        if key not in self._affected:
+            self._affected[key] = issue.affects(self._matrix, versions, probes)
+        return self._affected[key]
 
 
 def _judged(scenario: Scenario, issues: Sequence[KnownIssue]) -> Scenario:
     """`issues` hold for the cell, and may explain this scenario."""
-    if scenario.outcome is Outcome.PASSED and not issues:  # by far the most, so they are not copied
+    if scenario.outcome in _NEEDS_NO_JUDGE and not issues:  # by far the most, so they are not copied
         return scenario
     scenario = with_observation(scenario)
     observed = scenario.observed or scenario.outcome

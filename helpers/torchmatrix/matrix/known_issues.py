@@ -90,6 +90,11 @@ class KnownIssue:
         return bool(self._reached.fullmatch(scenario_id))
 
     @cached_property
+    def packages(self) -> tuple[str, ...]:
+        """Those whose versions decide whether it holds."""
+        return tuple({name: None for condition in self.when for name in condition})
+
+    @cached_property
     def _covered(self) -> re.Pattern[str]:
         return _pattern_of(self.scenarios)
 

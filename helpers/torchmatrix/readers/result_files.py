@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import json
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +41,21 @@ def require_results(places: Sequence[Path]) -> None:
 
 def read_results(places: Iterable[Path]) -> list[Result]:
     """From files and folders. A bad file is named, never passed over."""
-    return [read_result(file) for file in result_files(places)]
+    with _without_collecting():
+        return [read_result(file) for file in result_files(places)]
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Results hold no cycles, and looking for them among a million records takes longer than reading those."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_on:
+            gc.enable()
 
 
 def read_result(path: Path) -> Result:
@@ -51,7 +68,7 @@ def read_result(path: Path) -> Result:
             raise BadInput(
                 f"{path} has format {data['format']}, and this release reads up to {FORMAT}. Upgrade torchmatrix."
             )
-        result = msgspec.convert(_without_nulls(data), Result)
+        result = msgspec.convert(_tidied(data), Result)
         _check_contents(result)
         return result
     except OSError as error:
@@ -62,14 +79,18 @@ def read_result(path: Path) -> Result:
         ) from None
 
 
-def _without_nulls(record: Any) -> Any:
-    """In a record, null means the same as a key that is left out."""
+def _tidied(record: Any) -> Any:
+    """In a record, null means the same as a key that is left out. Text that many cells repeat is kept once."""
     if not isinstance(record, dict):
         return record
-    for key in ("scenarios", "failures"):
-        if isinstance(record.get(key), list):
-            record[key] = list(map(_without_nulls, record[key]))
-    return {key: value for key, value in record.items() if value is not None} if None in record.values() else record
+    for key, value in list(record.items()):
+        if value is None:
+            del record[key]
+        elif type(value) is str:
+            record[key] = sys.intern(value)
+        elif type(value) is list and key in ("scenarios", "failures", "features"):
+            record[key] = [sys.intern(each) if type(each) is str else _tidied(each) for each in value]
+    return record
 
 
 def _check_contents(result: Result) -> None:

@@ -13,7 +13,7 @@ from torchmatrix.report.grids import Report
 from torchmatrix.report.rendering import render
 from torchmatrix.report.squares import Run, Square
 from torchmatrix.report.titles import title_of
-from torchmatrix.results.record import Evidence, Outcome, Result, Scenario, Status
+from torchmatrix.results.record import Evidence, Outcome, RankFailure, Result, Scenario, Status
 
 _ORDER = ("failed", "hung", "crashed", "error", "known-issue", "passed", "unsupported", "needs-hardware")
 
@@ -65,14 +65,7 @@ class Details:
         time = f", {scenario.seconds:.1f} s" if scenario.outcome.ran else ""
         if not (scenario.reason or scenario.failures):
             return f"{start}{time}</small></li>"
-        issue = f", known issue {escape(scenario.known_issue)}" if scenario.known_issue else ""
-        ranks = "".join(
-            f'<details class="rank"><summary>rank {each.rank}: {escape(each.message[:160])}</summary>'
-            f"<pre>{escape(each.message)}\n\n{escape(each.detail)}</pre></details>"
-            for each in scenario.failures
-        )
-        reason = f"<pre>{escape(scenario.reason)}</pre>" if scenario.reason else ""
-        return f"{start}{time}{issue}</small>{reason}{ranks}</li>"
+        return f"{start}{time}{_ending(scenario.known_issue, scenario.reason, scenario.failures)}"
 
     def _start_of(
         self, id_: str, features: tuple[str, ...], outcome: Outcome, evidence: Evidence | None, timing: bool
@@ -80,3 +73,14 @@ class Details:
         facts = [outcome if timing else "", (evidence or "no evidence recorded") if outcome.ran else ""]
         said = "".join(f", {fact}" for fact in facts if fact)
         return f'<li data-features="{self.numbers(features)}">{escape(title_of(id_))} <small>{escape(id_)}{said}'
+
+
+@functools.lru_cache(maxsize=4096)
+def _ending(known_issue: str, reason: str, failures: tuple[RankFailure, ...]) -> str:
+    issue = f", known issue {escape(known_issue)}" if known_issue else ""
+    ranks = "".join(
+        f'<details class="rank"><summary>rank {each.rank}: {escape(each.message[:160])}</summary>'
+        f"<pre>{escape(each.message)}\n\n{escape(each.detail)}</pre></details>"
+        for each in failures
+    )
+    return f"{issue}</small>{f'<pre>{escape(reason)}</pre>' if reason else ''}{ranks}</li>"

@@ -279,8 +279,11 @@ class Square:
 
     def marks(self, feature: str = "") -> list[Mark]:
         """One for each kind of hardware that has a result. They are never folded into one."""
-        kinds = ([run for run in self.runs if run.hardware is hardware] for hardware in Hardware)
-        return [self._mark(runs[0], runs[1:], feature) for runs in kinds if runs]
+        return [self._mark(runs[0], runs[1:], feature) for runs in self._by_hardware]
+
+    @cached_property
+    def _by_hardware(self) -> list[list[Run]]:
+        return list(filter(None, ([run for run in self.runs if run.hardware is hardware] for hardware in Hardware)))
 
     def leading(self, hardware: Hardware) -> Run:
         return next(run for run in self.runs if run.hardware is hardware)
@@ -290,6 +293,8 @@ class Square:
         if leading.plain and mark.grade is Grade.BROKEN:  # the cell's own pins may well cure that
             return Mark(mark.hardware, Grade.UNTESTED, note="with pins", flags=(Flag.PLAIN_INSTALL_WORSE,))
         grades = {other.mark(feature).grade for other in others if not other.plain}
+        if not others and self.within_declared is not (mark.grade is Grade.BROKEN):  # as for most, no flag is added
+            return mark
         holds = {
             Flag.DECLARED_BUT_BROKEN: self.within_declared is True and mark.grade is Grade.BROKEN,
             Flag.UNDECLARED_BUT_WORKS: self.within_declared is False and mark.grade.usable,

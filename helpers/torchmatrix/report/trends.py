@@ -101,7 +101,7 @@ def portability(report: Report) -> list[PortabilityGrid]:
     """From all results, the newest last: a whole run does not measure this, so it replaces none."""
     grids: dict[tuple[str, Hardware], PortabilityGrid] = {}
     for result in report.results:
-        for scenario in result.scenarios:
+        for scenario in (scenario for scenario in result.scenarios if scenario.measurements):
             for loading in (each for each in loadings(scenario) if each.verdict in PORTABILITY_SYMBOLS):
                 key = (scenario.id, result.ran_on)
                 pair = key_of(loading.writer, report.matrix), key_of(result.stack, report.matrix)
