@@ -27,9 +27,10 @@ def main() -> None:
 
         collect_and_run(job, rank, wire, output)
     os.close(output)
-    wire.send("exited", status=os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    wire.send("exited", status=status)
     # A launcher that saw this exit would kill the other ranks, before their stacks are taken.
-    while True:
+    while status or not job.is_awaited(rank):
         signal.pause()
 
 

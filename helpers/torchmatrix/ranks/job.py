@@ -99,6 +99,10 @@ class Job:
     def coverage_file(self, rank: int) -> Path:
         return self.folder / f"coverage-{rank}"
 
+    def is_awaited(self, rank: int) -> bool:
+        """The first rank started this one, and its teardown may wait for it to exit, as that of Lightning's tests does."""
+        return self.plan.launches_itself and rank > 0
+
     def rank_variables(self, rank: int) -> dict[str, str]:
         """The variables that torchrun would set, by which libraries see that their ranks are already started."""
         if self.plan.launches_itself:

@@ -67,7 +67,7 @@ class Presence:
         ending = tear_down()
         self._save_coverage()
         self.send("torn-down", ending=dataclasses.asdict(ending), warned=self._new_warnings())
-        while self.wire.open:
+        while self.wire.open and not self.job.is_awaited(self.world.rank):
             self.wire.receive()
         os._exit(0)
 

@@ -41,13 +41,19 @@ def test_crash_under_torchrun(world):
         os.abort()
 """
 STANDALONE = """
+import psutil
 import pytest, torch
 from lightning import Fabric, Trainer
 from lightning.pytorch.demos.boring_classes import BoringModel
 from torchmatrix import RunIf
 
+@pytest.fixture
+def awaited_children():
+    yield
+    assert [child.wait() for child in psutil.Process().children()] in ([0], [])
+
 @RunIf(standalone=True)
-def test_trainer():
+def test_trainer(awaited_children):
     trainer = Trainer(accelerator="cpu", strategy="ddp", devices=2, fast_dev_run=True)
     trainer.fit(BoringModel())
     assert trainer.strategy.reduce(torch.tensor(1.0), reduce_op="sum") == 2

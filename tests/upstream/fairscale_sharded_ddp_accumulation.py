@@ -1,0 +1,20 @@
+"""ShardedDataParallel accumulates wrong gradients outside no_sync().
+
+Run it with torchrun --nproc-per-node=2. Seen with FairScale 0.4.13 and torch 2.1.2.
+"""
+
+import torch
+import torch.distributed as dist
+from fairscale.nn import ShardedDataParallel
+from fairscale.optim import OSS
+
+dist.init_process_group("gloo")
+model = torch.nn.Linear(1, 1, bias=False)
+torch.nn.init.zeros_(model.weight)
+optimizer = OSS(model.parameters(), torch.optim.SGD, lr=1.0)
+sharded = ShardedDataParallel(model, optimizer, reduce_buffer_size=0)
+own = torch.tensor([1.0 + 2 * dist.get_rank()])  # its gradients are 1 and 3, with the mean 2
+for _ in range(2):
+    sharded(own).backward()
+optimizer.step()
+assert model.weight == -4, f"two gradients of 2 gave a step of {model.weight.item()}"
