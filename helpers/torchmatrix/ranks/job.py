@@ -100,7 +100,7 @@ class Job:
         return self.folder / f"coverage-{rank}"
 
     def is_awaited(self, rank: int) -> bool:
-        """The first rank started this one, and its teardown may wait for it to exit, as that of Lightning's tests does."""
+        """The first rank started this one, and its teardown may wait for it to exit."""
         return self.plan.launches_itself and rank > 0
 
     def rank_variables(self, rank: int) -> dict[str, str]:
