@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -21,10 +21,12 @@ from torchmatrix.matrix.ranges import admits, is_exact, overlaps, probes, series
 
 _MOST_TRIES = 25  # that keep torch, and as many again that move it
 _MOST_CHANGES = 8
+_Cost = tuple[bool, int, int, int]  # whether torch moves comes first
 
 
 def smallest_mend(forecaster: Forecaster, start: Outlook) -> tuple[Changes, Outlook] | None:
-    return _Search(forecaster, start).run()
+    search = _Search(forecaster, start)
+    return search.run(search.by_size) or search.run(search.boldest_first)
 
 
 class _Search:
@@ -33,8 +35,8 @@ class _Search:
         self._listed = forecaster.installer.listed(self._python)
         self._subjects = ("torch", *forecaster.adviser.matrix.distributions)
 
-    def run(self) -> tuple[Changes, Outlook] | None:
-        queue: list[tuple[tuple[bool, int, int, int], int, Changes]] = []
+    def run(self, cost_of: Callable[[Changes], _Cost]) -> tuple[Changes, Outlook] | None:
+        queue: list[tuple[_Cost, int, Changes]] = []
         seen, order, tries = {frozenset[tuple[str, str]]()}, itertools.count(), {False: 0, True: 0}
         changes: Changes = {}
         outlook = self._start
@@ -42,7 +44,7 @@ class _Search:
             for step in self._steps(outlook, changes):
                 if len(more := {**changes, **step}) <= _MOST_CHANGES and frozenset(more.items()) not in seen:
                     seen.add(frozenset(more.items()))
-                    heapq.heappush(queue, (self._cost(more), next(order), more))
+                    heapq.heappush(queue, (cost_of(more), next(order), more))
             while queue and tries[queue[0][0][0]] >= _MOST_TRIES:
                 heapq.heappop(queue)
             if not queue:
@@ -60,11 +62,16 @@ class _Search:
                 changes, outlook = fewer, found
         return changes, outlook
 
-    def _cost(self, changes: Changes) -> tuple[bool, int, int, int]:
+    def by_size(self, changes: Changes) -> _Cost:
         """A library's move to another series changes how it trains, so that weighs more than any pins beside it."""
         steps = {name: self._distance(name, wanted) for name, wanted in changes.items() if is_exact(wanted)}
         jumps = sum(steps.get(name, 0) for name in self._subjects)
         return "torch" in changes, jumps, len(changes), sum(steps.values())
+
+    def boldest_first(self, changes: Changes) -> _Cost:
+        """For a library so old that its many faults use up the tries, before a move to a newer one gets its turn."""
+        moves_torch, _, count, distance = self.by_size(changes)
+        return moves_torch, -sum(name in changes for name in self._subjects[1:]), -count, distance
 
     def _distance(self, name: str, version: str) -> int:
         """Twice the number of series that it crosses, and one more for a downgrade."""

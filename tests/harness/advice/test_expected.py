@@ -1,7 +1,7 @@
 """What `check` expects of real releases. Nothing here depends on which release is the newest."""
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
@@ -120,7 +120,11 @@ def pins(name, oldest, step=1):
     return st.sampled_from([f"{name}=={each.version}" for each in releases if not each.number.is_prerelease])
 
 
-@settings(max_examples=25, phases=[Phase.generate], suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(
+    max_examples=25,
+    phases=[Phase.explicit, Phase.generate],
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 @given(
     pins("torch", "2022-06"),
     pins("pytorch-lightning", "2021-06") | pins("lightning", "2023"),
@@ -129,6 +133,7 @@ def pins(name, oldest, step=1):
         unique_by=lambda text: Requirement(text).name,
     ),
 )
+@example("torch==1.13.1", "pytorch-lightning==1.3.7", ["numpy>=2", "torchvision==0.29.1", "torchmetrics==0.11.0"])
 def test_a_mend_resolves_with_the_rest_of_the_file_and_has_no_needless_change(ask, torch, library, others):
     def changed(changes):
         return " ".join({Requirement(text).name: text for text in [torch, library, *others, *changes]}.values())

@@ -63,3 +63,13 @@ def test_what_python_does_decides_and_not_its_version(judge, python, rejects):
     judged = judge.apply(dataclasses.replace(result, probes={"rejects-bracketed-ipv4": rejects}))
 
     assert (judged.scenarios[0].known_issue == issue.id) is rejects
+
+
+def test_each_unreported_fault_of_a_newest_release_has_a_script_to_send_upstream(judge):
+    newest = {name: library.versions[-1] for name, library in judge.matrix.libraries.items()}
+    versions = {"torch": judge.matrix.torch[-1], **newest}
+    unreported = (each for each in judge.issues if each.scenarios and not each.link and not each.intended)
+
+    wanted = {each.id.replace("-", "_") for each in unreported if each.affects(judge.matrix, versions)}
+
+    assert wanted == {file.stem for file in (paths.SHIPPED_SCENARIOS.parent / "upstream").glob("*.py")}

@@ -80,7 +80,9 @@ def test_each_keyword(run, number, case):
 
 
 def test_all_unmet_conditions_are_listed(run):
-    assert run.tests[f"test_it[{len(CASES) - 2}]"]["reason"] == (
+    number = next(number for number, case in enumerate(CASES) if case.startswith("min_cuda_gpus=4"))
+
+    assert run.tests[f"test_it[{number}]"]["reason"] == (
         "needs torch>=3 (found 2.1.0a0+32f93b1); fairscale (not installed); 4 GPUs (found 2); "
         "native bf16 on every GPU (found Tesla V100)"
     )

@@ -59,7 +59,7 @@ class ToyIndex:
             self.add("lightning", version, {"lightning/__init__.py": code}, requires)
         for version in ("1.26.0", "2.0.0"):
             self.add("numpy", version, {"numpy/__init__.py": ""})
-        self._repack(["pytest", "pytest-xdist", "psutil", "packaging"])
+        self._repack(["pytest", "pytest-xdist", "psutil", "packaging", "setuptools"])
         index = self
 
         class Handler(http.server.SimpleHTTPRequestHandler):
