@@ -51,6 +51,10 @@ jobs:
             torchmatrix run cpu-8 "${selectors[@]}" --results runs < /dev/null || [[ $? == 3 ]] || status=1
           done < proposal/cells.txt
           exit "$status"
+      - name: Probe the imports of the new releases
+        if: ${{ !cancelled() && steps.update.outputs.new }}
+        timeout-minutes: 20
+        run: torchmatrix probe
       - name: Merge the results
         id: merge
         if: ${{ !cancelled() && steps.update.outputs.new }}
