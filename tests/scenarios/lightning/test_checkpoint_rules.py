@@ -88,8 +88,8 @@ def test_the_files_are_those_that_the_rules_predict(world, trigger, keep, conten
         saver = train()
 
     expected = predicted(steps, scores, **KEEPS[keep])
-    # A later Lightning never deletes the file that it resumed from.
-    spared = [] if run == "unbroken" or steps[0] in expected else [f"step={steps[0]}"]
+    # A later Lightning never deletes the file that it resumed from. A validation that was due there may run again.
+    spared = [] if run == "unbroken" else [f"step={steps[0]}-v1", *[f"step={steps[0]}"] * (steps[0] not in expected)]
     left = {name: count for name, count in counts_in("saved").items() if name not in spared}
     assert left == {f"step={step}": step for step in expected}, f"it left {left}"
     assert saver.best_model_path.endswith(f"step={expected[0]}.ckpt")

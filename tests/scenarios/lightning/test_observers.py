@@ -42,7 +42,7 @@ AIDS = [
         lambda: {"callbacks": [callbacks.EarlyStopping("score", patience=9), callbacks.Timer("01:00:00:00")]},
     ),
     aid("lambda", lambda: {"callbacks": [callbacks.LambdaCallback(on_before_backward=lambda *_: None)]}),
-    aid("no-hyperparameters", lambda: {"logger": Notebook(), "enable_autolog_hparams": False}, since="2.5.1"),
+    aid("no-hyperparameters", lambda: {"logger": Notebook(), "enable_autolog_hparams": False}, since="2.6"),
     aid("profiler", lambda: {"profiler": "simple"}),
     aid("anomalies", lambda: {"detect_anomaly": True}),
     aid("deterministic", lambda: {"deterministic": "warn", "benchmark": False}),
