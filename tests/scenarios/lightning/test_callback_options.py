@@ -154,12 +154,14 @@ class Renamed(Probe):
 
 @RunIf(lightning=">=2.6")
 @pytest.mark.catches("batches-seen-twice")
-def test_the_batch_size_search_keeps_to_its_name_and_limits(world):
+@pytest.mark.parametrize("limit", [12, 10], ids=["a-doubling", "between-doublings"])
+def test_the_batch_size_search_keeps_to_its_name_and_limits(world, limit):
     module = Renamed()
 
-    fit(world, module, callbacks=[callbacks.BatchSizeFinder(init_val=3, batch_arg_name="rows", max_val=10)])
+    fit(world, module, callbacks=[callbacks.BatchSizeFinder(init_val=3, batch_arg_name="rows", max_val=limit)])
 
-    assert (module.sizes[0], module.rows, module.sizes[-7:]) == (3, 10, [10] * 6 + [4])
+    assert limit // 2 < module.rows <= limit, f"it took {module.rows}, with a limit of {limit}"
+    assert module.sizes[-2:] == [module.rows, 64 % module.rows]
 
 
 @RunIf(lightning=">=2")

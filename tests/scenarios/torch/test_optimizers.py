@@ -237,7 +237,7 @@ def test_an_average_by_the_users_own_rule_takes_in_the_buffers(world):
 @pytest.mark.catches("optimizer-step-too-long")
 def test_asgd_averages_the_weights_after_its_start(world):
     weights = weights_at(world)
-    optimizer = torch.optim.ASGD(weights, lr=0.05, t0=3)
+    optimizer = torch.optim.ASGD(weights, lr=0.05, t0=3, foreach=False)
 
     trail = [take_steps(weights, optimizer, [step])["the weights"] for step in range(1, STEPS + 1)]
 
