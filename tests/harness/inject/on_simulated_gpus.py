@@ -250,6 +250,12 @@ def capture_a_graph():
         torch.ones(1, device="cuda")
 
 
+@pytest.mark.ranks(2)
+def test_a_barrier_on_two_gpus_of_one_rank(world):
+    alone = [dist.new_group([rank]) for rank in range(2)][world.rank]
+    dist.barrier(alone, device_ids=[0, 1])
+
+
 @two_gpus
 def test_a_cuda_graph():
     capture_a_graph()

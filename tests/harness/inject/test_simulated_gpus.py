@@ -15,6 +15,7 @@ from torchmatrix.inject.gpus import building, served, with_simulated_gpus
 
 INSIDE = (Path(__file__).parent / "on_simulated_gpus.py").read_text()
 NEED_A_REAL_GPU = {
+    "test_a_barrier_on_two_gpus_of_one_rank": "several GPUs in one process group",
     "test_a_cuda_graph": "CUDA graphs",
     "test_a_limit_that_is_caught": "CUDA graphs",
     "test_a_kernel_that_only_a_gpu_has": "aten::cudnn_convolution",

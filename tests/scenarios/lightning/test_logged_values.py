@@ -103,6 +103,9 @@ def test_an_epochs_value_is_that_of_all_samples(world, stage, share, logs):
 def test_values_that_stay_on_their_rank_or_in_their_group(world):
     alone = [torch.distributed.new_group([rank]) for rank in range(world.size)][world.rank]
 
+    # With NCCL, a group's first barrier would take the GPU that has its number within the group.
+    torch.distributed.all_reduce(torch.zeros(1, device=world.device), group=alone)
+
     def logs(module, rows):
         module.log("own", rows.mean(), on_epoch=True)
         module.log("in a group", rows.mean(), sync_dist_group=alone, **OVER_THE_EPOCH)

@@ -51,6 +51,7 @@ def test_adafactor_keeps_a_mean_for_each_row_and_column(world, foreach):
 
 
 @RunIf(min_torch="2.9")
+@pytest.mark.catches("nothing-orthogonalised")
 @pytest.mark.parametrize("nesterov", [True, False], ids=["nesterov", "plain"])
 def test_muon_evens_out_the_singular_values_of_its_momentum(world, nesterov):
     weight, speed = START.clone(), 0

@@ -32,6 +32,15 @@ static _Thread_local const char *last_failure = "";
 static _Thread_local int open_groups, postponed_count;
 static _Thread_local Receipt *postponed;
 
+typedef struct {
+    Communicator *communicator;
+    UniqueId id;
+    int gpu;
+} Joining;
+
+static _Thread_local Joining joining;  // in a group, a new communicator meets its peers at the group's end
+static int join(Joining asked);
+
 #define TRY(call) do { int status_ = (call); if (status_) return status_; } while (0)
 
 int nccl_failure(int status, const char *message) {
@@ -87,7 +96,8 @@ int ncclGroupStart(void) {
 int ncclGroupEnd(void) {
     if (!open_groups) return nccl_failure(NCCL_INVALID_USAGE, "ncclGroupEnd: not in a group call");
     if (--open_groups) return NCCL_OK;
-    int status = NCCL_OK;
+    int status = joining.communicator ? join(joining) : NCCL_OK;
+    joining.communicator = NULL;
     for (int index = 0; index < postponed_count && !status; index++) status = receive_now(postponed[index]);
     postponed_count = 0;
     return status;
@@ -178,18 +188,31 @@ static int exchange(Communicator *own, const void *mine, void *all, size_t bytes
     return receive_now((Receipt){own, JOIN, EVERY_RANK, all, bytes, 0 /* of one byte each */, NO_REDUCTION});
 }
 
-int ncclCommInitRank(Communicator **made, int size, UniqueId id, int rank) {
-    TRY(new_communicator(made, size, rank));
-    Communicator *own = *made;
-    TRY(link_ranks(id.text, size, rank, own->to));
+static int join(Joining asked) {
+    Communicator *own = asked.communicator;
+    int size = own->size, rank = own->rank;
+    TRY(link_ranks(asked.id.text, size, rank, own->to));
     for (int peer = 0; peer < size; peer++)
         if (peer != rank) own->from[peer] = own->to[peer];
-    int mine = current_gpu(), gpus[MOST_GPUS];
-    TRY(exchange(own, &mine, gpus, sizeof mine));
+    int gpus[MOST_GPUS];
+    TRY(exchange(own, &asked.gpu, gpus, sizeof asked.gpu));
     for (int one = 0; one < size; one++)
         for (int other = 0; other < one; other++)
             if (gpus[one] == gpus[other])
                 return nccl_failure(NCCL_INVALID_USAGE, "Duplicate GPU detected: two ranks are on one CUDA device");
+    return NCCL_OK;
+}
+
+int ncclCommInitRank(Communicator **made, int size, UniqueId id, int rank) {
+    TRY(new_communicator(made, size, rank));
+    Joining asked = {*made, id, current_gpu()};
+    if (!open_groups) return join(asked);
+    if (joining.communicator) {  // each would wait for the other, in this one thread
+        joining.communicator = NULL;
+        note_limit("a rank with several GPUs in one process group");
+        return nccl_failure(NCCL_INVALID_USAGE, "torchmatrix's simulated GPUs give a rank one GPU in each group");
+    }
+    joining = asked;
     return NCCL_OK;
 }
 

@@ -34,6 +34,14 @@ def optimizer_step_too_long(patch: pytest.MonkeyPatch) -> None:
 
 
 @fault
+def nothing_orthogonalised(patch: pytest.MonkeyPatch) -> None:
+    """Muon takes no step of its iteration."""
+    wrap(
+        patch, torch.optim.Muon, "__init__", lambda init, *given, **options: init(*given, **{**options, "ns_steps": 0})
+    )
+
+
+@fault
 def clipping_halves_the_limit(patch: pytest.MonkeyPatch) -> None:
     """Gradients are clipped to half of what was asked."""
     for name in ("clip_grad_norm_", "clip_grad_value_"):
@@ -78,7 +86,7 @@ def plateau_has_no_patience(patch: pytest.MonkeyPatch) -> None:
 @fault
 def samplers_lose_an_index(patch: pytest.MonkeyPatch) -> None:
     """Every sampler leaves out its first draw."""
-    for sampler in _with_their_own("__iter__", torch.utils.data.sampler):
+    for sampler in [*_with_their_own("__iter__", torch.utils.data.sampler), torch.utils.data.DistributedSampler]:
         wrap(patch, sampler, "__iter__", lambda draw, self: iter(list(draw(self))[1:]))
 
 
