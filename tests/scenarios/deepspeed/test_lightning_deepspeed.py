@@ -91,6 +91,7 @@ ARGUMENTS = {
 SIZES = {"allgather_bucket_size": 1000, "reduce_bucket_size": 1000, "logging_batch_size_per_gpu": 4}
 
 
+@pytest.mark.catches("clipping-ignored")
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_the_trainer_clips_with_a_strategy_that_is_set_up_by_arguments(pl, world, name):
     data = everyones_batches(world, Mlp.sample)

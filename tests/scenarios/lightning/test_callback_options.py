@@ -52,7 +52,7 @@ def test_an_average_that_starts_at_an_epoch_holds_nothing_from_before(world, ste
     fit(world, module, numbers(2), max_epochs=3, callbacks=[callbacks.EMAWeightAveraging(**options)])
 
     # The third epoch's steps give 5 and 6.
-    assert 5 <= float(module.count) <= 6, f"the average is {float(module.count):.2f}, of weights from before its start"
+    assert 5 < float(module.count) <= 6, f"the average is {float(module.count):.2f}, of weights from before its start"
 
 
 class Backboned(pl.LightningModule):

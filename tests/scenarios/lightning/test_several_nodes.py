@@ -22,7 +22,7 @@ def _on_its_own_disk(_surroundings, node_path, monkeypatch):
 
 
 @on_two_nodes
-@pytest.mark.catches("every-rank-is-the-first-of-its-node")
+@pytest.mark.catches("every-rank-is-the-first-of-its-node", "batches-seen-twice")
 @pytest.mark.parametrize("on_each_node", [True, False], ids=["each-node", "once"])
 def test_data_is_prepared_before_any_rank_reads_it(world, per_node, on_each_node):
     class Data(pl.LightningDataModule):
