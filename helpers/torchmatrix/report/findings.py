@@ -62,22 +62,25 @@ def torch_spans(row: Row, hardware: Hardware, holds: Callable[[Mark], bool]) -> 
 
 
 def _silently_wrong(report: Report, hardware: Hardware) -> list[str]:
-    """What runs met in each library's newest release that works, with its newest such torch."""
+    """The most that a run met in each library's newest release that works."""
     found = []
     for grid in report.grids:
-        usable = (
-            s for row in grid.rows for s in reversed(row.squares) for m in _marks([s], hardware) if m.grade.usable
-        )
-        if square := next(usable, None):
-            met = [each.issue for each in square.leading(hardware).caveats if each.met]
-            if titles := [issue.title.rstrip(".") for issue in met if issue.harm is Harm.WRONG_RESULTS]:
-                name = (
-                    f"{grid.title} {square.stack[grid.library]}" if grid.library else f"torch {square.stack['torch']}"
-                )
-                ways = f"{count(len(titles), 'known way')}{', such as' if len(titles) > _MOST_ISSUES else ''}"
-                line = f"{name} is silently wrong in {ways}: {'. '.join(titles[:_MOST_ISSUES])}."
-                found.append((len(titles), line))
+        rows = ([each for each in row.squares if _works(each, hardware)] for row in grid.rows)
+        squares = next(filter(None, rows), [])[None if grid.library else -1 :]
+        if titles := max((_silent_titles(square, hardware) for square in squares), key=len, default=[]):
+            name = f"{grid.title} {squares[0].stack[grid.library]}" if grid.library else str(squares[0])
+            ways = f"{count(len(titles), 'known way')}{', such as' if len(titles) > _MOST_ISSUES else ''}"
+            found.append((len(titles), f"{name} is silently wrong in {ways}: {'. '.join(titles[:_MOST_ISSUES])}."))
     return [line for _, line in sorted(found, key=lambda pair: -pair[0])[:_MOST_LIBRARIES]]
+
+
+def _works(square: Square, hardware: Hardware) -> bool:
+    return any(mark.grade.usable for mark in _marks([square], hardware))
+
+
+def _silent_titles(square: Square, hardware: Hardware) -> list[str]:
+    met = (each.issue for each in square.leading(hardware).caveats if each.met)
+    return [issue.title.rstrip(".") for issue in met if issue.harm is Harm.WRONG_RESULTS]
 
 
 def _newest(report: Report, hardware: Hardware) -> Iterator[str]:
