@@ -75,6 +75,7 @@ class KnownIssue:
     uses: tuple[Use, ...] = ()  # what a training must have for it to strike
     trigger: Trigger = ()  # what a source must hold for it to strike
     common_error: bool = False  # other faults give its error too, so `explain` needs the versions to name it
+    everyday: bool = False  # ordinary code meets it, so the report names it first among those of its harm
 
     def affects(self, matrix: Matrix, versions: Mapping[str, str], probes: Mapping[str, bool] | None = None) -> bool:
         if not probes or self.python_probe not in probes:
@@ -127,7 +128,14 @@ def _issue(table: Any, names: list[str], parts: Mapping[str, str]) -> KnownIssue
     required = {**dict.fromkeys(("id", "title", "error", "cause", "workaround"), str), "when": object}
     optional = {"scenarios": list, "may-hit": list, "status": str, "link": str, "device": str, "intended": bool}
     optional.update(
-        {"workaround-scenarios": list, "shows-as": list, "uses": list, "trigger": list, "common-error": bool}
+        {
+            "workaround-scenarios": list,
+            "shows-as": list,
+            "uses": list,
+            "trigger": list,
+            "common-error": bool,
+            "everyday": bool,
+        }
     )
     checked(
         table, where, required, {**optional, "harm": str, "max-gap": numbers.Real, "nan": bool, "python-probe": str}
@@ -177,5 +185,6 @@ def _issue(table: Any, names: list[str], parts: Mapping[str, str]) -> KnownIssue
         shows_as=tuple(parse_shows_as(text, where) for text in texts(table.get("shows-as", []), where)),
         uses=tuple(parse_use(text, where) for text in texts(table.get("uses", []), where)),
         trigger=parse_trigger(texts(table.get("trigger", []), where), parts, where),
+        everyday=table.get("everyday", False),
         common_error=table.get("common-error", False),
     )

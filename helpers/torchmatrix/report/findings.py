@@ -70,7 +70,12 @@ def _silently_wrong(report: Report, hardware: Hardware) -> list[str]:
         if titles := max((_silent_titles(square, hardware) for square in squares), key=len, default=[]):
             name = f"{grid.title} {squares[0].stack[grid.library]}" if grid.library else str(squares[0])
             ways = f"{count(len(titles), 'known way')}{', such as' if len(titles) > _MOST_ISSUES else ''}"
-            found.append((len(titles), f"{name} is silently wrong in {ways}: {'. '.join(titles[:_MOST_ISSUES])}."))
+            found.append(
+                (
+                    len(titles),
+                    f"On {hardware.label}, {name} is silently wrong in {ways}: {'. '.join(titles[:_MOST_ISSUES])}.",
+                )
+            )
     return [line for _, line in sorted(found, key=lambda pair: -pair[0])[:_MOST_LIBRARIES]]
 
 

@@ -115,9 +115,8 @@ class Caveat:
     features: tuple[str, ...] = ()
 
     @property
-    def order(self) -> tuple[int, int, str]:
-        """The most harmful first. Among equals, the one that takes the fewest settings to meet."""
-        return self.issue.harm.rank, len(self.issue.trigger) or 9, self.issue.id
+    def order(self) -> tuple[int, bool]:
+        return self.issue.harm.rank, not self.issue.everyday
 
 
 @dataclass(frozen=True)
