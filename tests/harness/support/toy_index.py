@@ -104,4 +104,5 @@ class ToyIndex:
             code = [
                 f for f in installed.files if f.suffix != ".pyc" and ".." not in f.parts and "dist-info" not in str(f)
             ]
-            self.add(name, installed.version, {str(f): f.read_binary() for f in code}, [r.name for r in requires])
+            files = {str(f): f.read_binary() for f in code if f.locate().is_file()}  # a RECORD may list folders
+            self.add(name, installed.version, files, [r.name for r in requires])
