@@ -91,4 +91,4 @@ def tests(session: nox.Session) -> None:
     session.run("torchmatrix", "run", "cpu-2", "torch=2.1.2", "lightning=2.1.4")
     simulated = ("gpu-2", "torch=2.1.2", "lightning=2.1.4", "--simulate-gpus", "-k", "test_devices or test_ddp_parity")
     session.run("torchmatrix", "run", *simulated)
-    session.run("pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", "--durations=20")
+    session.run("pytest", "-m", "not weekly", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile")

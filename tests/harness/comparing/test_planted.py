@@ -11,8 +11,11 @@ def _script(tmp_path):
     shutil.copy(Path(__file__).with_name("planted.py"), tmp_path)
 
 
+OTHER_KINDS = ["initial-weights", "mode", "random-state", "learning-rate", "update", "buffers"]
+
+
 @pytest.mark.parametrize(
-    "what", ["initial-weights", "data", "mode", "random-state", "gradients", "learning-rate", "update", "buffers"]
+    "what", ["data", "gradients", *(pytest.param(kind, marks=pytest.mark.weekly) for kind in OTHER_KINDS)]
 )
 def test_a_planted_fault_is_found_where_it_is(compare, what):
     status, answer = compare("--", "python", "planted.py", what)

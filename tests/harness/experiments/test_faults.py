@@ -44,6 +44,7 @@ def test_a_fault_that_is_itself_broken_is_no_catch(broken):
 
 
 @pytest.mark.cell
+@pytest.mark.weekly
 def test_a_real_scenario_catches_its_faults(tmp_path):
     words = ["torch=2.1.2", "lightning=2.1.4", "lightning/test_ddp_parity.py::test_weights"]
 
