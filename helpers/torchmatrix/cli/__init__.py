@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import signal
 import sys
@@ -9,6 +10,7 @@ from typing import NoReturn
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # results are many small records with no cycles, which the default goes through often
     try:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
         for stream in (sys.stdout, sys.stderr):

@@ -42,7 +42,7 @@ def require_results(places: Sequence[Path]) -> None:
 def read_results(places: Iterable[Path]) -> list[Result]:
     """From files and folders. A bad file is named, never passed over."""
     with _without_collecting():
-        return [read_result(file) for file in result_files(places)]
+        return [read_result(file, of_many=True) for file in result_files(places)]
 
 
 @contextlib.contextmanager
@@ -58,7 +58,7 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
-def read_result(path: Path) -> Result:
+def read_result(path: Path, of_many: bool = False) -> Result:
     """Keys that this release does not know are passed over: later releases may add them."""
     try:
         data = json.loads(path.read_bytes())
@@ -68,7 +68,7 @@ def read_result(path: Path) -> Result:
             raise BadInput(
                 f"{path} has format {data['format']}, and this release reads up to {FORMAT}. Upgrade torchmatrix."
             )
-        result = msgspec.convert(_tidied(data), Result)
+        result = _converted(data, of_many)
         _check_contents(result)
         return result
     except OSError as error:
@@ -77,6 +77,14 @@ def read_result(path: Path) -> Result:
         raise BadInput(
             f"{path} is damaged, or is not a result file: {str(error)[:200]}. Move it away, or run its cell again."
         ) from None
+
+
+def _converted(data: dict[str, Any], of_many: bool) -> Result:
+    """Tidying takes longer than the rest of the reading, and a lone file seldom needs it."""
+    if not of_many:
+        with contextlib.suppress(msgspec.ValidationError):
+            return msgspec.convert(data, Result)
+    return msgspec.convert(_tidied(data), Result)
 
 
 def _tidied(record: Any) -> Any:
