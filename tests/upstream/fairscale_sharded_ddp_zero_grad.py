@@ -9,7 +9,7 @@ from fairscale.nn import ShardedDataParallel
 from fairscale.optim import OSS
 
 dist.init_process_group("gloo")
-model = torch.nn.Linear(1, 1, bias=False)
+model = torch.nn.Linear(1, 1)  # a lone parameter would get no bucket
 torch.nn.init.zeros_(model.weight)
 optimizer = OSS(model.parameters(), torch.optim.SGD, lr=1.0)
 sharded = ShardedDataParallel(model, optimizer)
