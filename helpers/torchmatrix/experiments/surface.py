@@ -60,15 +60,13 @@ def items_of(surface: Surface, names: Sequence[str], scenarios: Sequence[Scenari
     for scenario in (each for each in scenarios if each.outcome in (Outcome.PASSED, Outcome.KNOWN_ISSUE)):
         for name in scenario.measurements.get("surface", ()):
             users[name].append(scenario)
-    return tuple(
-        Item(
-            name,
-            "" if reason_for(name, surface.out_of_reach) else _most_telling(name, users[name]),
-            reason_for(name, surface.no_effect),
-            reason_for(name, surface.out_of_reach),
-        )
-        for name in names
-    )
+    return tuple(_item(surface, name, users[name]) for name in names)
+
+
+def _item(surface: Surface, name: str, users: Sequence[Scenario]) -> Item:
+    out_of_reach = reason_for(name, surface.out_of_reach)
+    scenario = "" if out_of_reach else _most_telling(name, users)
+    return Item(name, scenario, reason_for(name, surface.no_effect), out_of_reach)
 
 
 def _most_telling(name: str, scenarios: Sequence[Scenario]) -> str:

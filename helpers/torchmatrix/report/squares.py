@@ -199,17 +199,13 @@ class Run:
         flaky = flaky or (Flag.FLAKY,) * bool(measured.flaky and measured.flaky & {each.id for each in chosen})
         harms = (each.harm for each in finding.problems if not feature or feature in each.features)
         silent = (each for each in self.caveats if each.issue.harm is Harm.WRONG_RESULTS)
-        grade = Grade.of(finding, feature)
+        grade, evidence = Grade.of(finding, feature), {each.evidence for each in chosen if each.outcome.ran}
         return Mark(
             self.hardware,
             grade,
             finding.passed,
             finding.ran,
-            tuple(
-                sorted(
-                    kind.value for kind, outcome in {(e.evidence, e.outcome.ran) for e in chosen} if kind and outcome
-                )
-            ),
+            tuple(sorted(kind.value for kind in evidence if kind)),
             flags=flaky + (Flag.PARTIAL,) * self._partial,
             harm=next(harms, None),
             silent=sum(not feature or feature in each.features for each in silent) if grade.usable else 0,

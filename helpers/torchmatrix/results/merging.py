@@ -68,9 +68,10 @@ class Measured:
     @cached_property
     def _lone(self) -> tuple[Scenario, ...] | None:
         """Most cells have one result, with one record of each scenario, and so nothing to merge."""
+        if len(self.results) != 1:
+            return None
         by_id = {scenario.id: scenario for scenario in self.results[0].scenarios}
-        lone = len(self.results) == 1 and len(by_id) == len(self.results[0].scenarios)
-        return tuple(by_id[id_] for id_ in sorted(by_id)) if lone else None
+        return tuple(by_id[id_] for id_ in sorted(by_id)) if len(by_id) == len(self.results[0].scenarios) else None
 
     @cached_property
     def _repeats(self) -> dict[str, list[Scenario]]:
