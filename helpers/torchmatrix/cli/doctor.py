@@ -97,6 +97,6 @@ def _disk(cache: Cache) -> str:
 
 
 def _locks(matrix: Matrix, cache: Cache) -> str:
-    if stale := stale_cells(Resolver(matrix, Environments(cache)), matrix.cells):
+    if stale := stale_cells(Resolver(matrix, Environments(cache)), matrix.locked_cells):
         raise MachineFault(f"{len(stale)} are missing or stale, such as {stale[0]}. Run `torchmatrix lock`.")
-    return f"{len(matrix.cells)} cells are locked"
+    return f"{len(matrix.locked_cells)} cells are locked"

@@ -40,12 +40,14 @@ class _InOneCell(Notes):
 
 @click.command("exec", cls=options.WithCommand)
 @click.argument("selectors", nargs=-1, metavar="SELECTORS [-- COMMAND]")
+@options.patches_option
 @options.additions_options
 @options.timeout_option("After which the command is stopped, in each cell.")
 @options.simulate_option
 def command(
     selectors: tuple[str, ...],
     words: tuple[str, ...],
+    patches: bool,
     project: Path | None,
     also: tuple[str, ...],
     timeout: float | None,
@@ -62,7 +64,7 @@ def command(
     if not selectors:
         raise BadInput("Say which cells, as in: torchmatrix exec torch=2.1.2 -- python train.py")
     matrix, terminal = load_matrix(), Terminal()
-    cells = select_cells(matrix, selectors)
+    cells = select_cells(matrix, selectors, patches)
     if len(cells) > 1 and not words:
         raise BadInput(
             f"A shell needs one cell, and these are {len(cells)}. Give exact versions, or a command after `--`."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from torchmatrix.cli import options
 from torchmatrix.cli.printing import say_json
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.locks import Lock, LockFolder
@@ -13,12 +14,13 @@ from torchmatrix.wording import count
 
 @click.command("list")
 @click.argument("selectors", nargs=-1)
+@options.patches_option
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list, with an object for each cell.")
-def command(selectors: tuple[str, ...], as_json: bool) -> None:
+def command(selectors: tuple[str, ...], patches: bool, as_json: bool) -> None:
     """Show the cells that the selectors choose."""
     matrix = load_matrix()
     folder = LockFolder(matrix.folder / "locks")
-    locks = {cell: folder.read(cell.name) for cell in select_cells(matrix, selectors)}
+    locks = {cell: folder.read(cell.name) for cell in select_cells(matrix, selectors, patches)}
     if as_json:
         rows = [
             {

@@ -22,6 +22,9 @@ words_argument = click.argument(
 )
 here_option = click.option("--here", is_flag=True, help="Use the current environment, and install nothing.")
 simulate_option = click.option("--simulate-gpus", is_flag=True, help="Use simulated GPUs, on a machine with none.")
+patches_option = click.option(
+    "--patches", is_flag=True, help="Every patch release too, not only the newest of a series."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON.")
 gpu_option = click.option("--gpu", is_flag=True, help="Count only results from real GPUs.")
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from torchmatrix.cli import options
 from torchmatrix.cli.printing import say_line
 from torchmatrix.experiments.plan import check_delivery, plan_jobs, torches_in_turn
 from torchmatrix.experiments.request import parse_shard
@@ -36,14 +37,17 @@ _MOST_JOBS = 256  # in one of GitHub's job matrices
     metavar="DIR",
     help="Instead, check that DIR holds a result for each planned cell.",
 )
+@options.patches_option
 @click.option("--turn", metavar="I/N", help="Instead, print the selector of every Nth torch, from the Ith.")
-def command(target: str, selectors: tuple[str, ...], most: int, check: Path | None, turn: str | None) -> None:
+def command(
+    target: str, selectors: tuple[str, ...], most: int, check: Path | None, patches: bool, turn: str | None
+) -> None:
     """Print a job matrix, as one line of JSON. Each job runs `torchmatrix run TARGET SELECTORS --shard I/N`.
 
     Exit status of --check: 0, nothing is missing; 1, a shard or a cell is; 3, nothing ran on the target's hardware.
     """
     matrix, where = load_matrix(), Target.parse(target)
-    cells = select_cells(matrix, selectors)
+    cells = select_cells(matrix, selectors, patches)
     jobs = plan_jobs(matrix, cells, most)
     if turn:
         click.echo(f"torch={','.join(torches_in_turn(cells, *parse_shard(turn)))}")

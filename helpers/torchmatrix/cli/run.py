@@ -35,6 +35,7 @@ from torchmatrix.target import Target
 @options.simulate_option
 @click.option("--resume", is_flag=True, help="Run only the modules that have changed since the result in --results.")
 @click.option("--shard", metavar="I/N", help="Run part I of N, split by expected time.")
+@options.patches_option
 @click.option("--slow", is_flag=True, help="Also run the long scenarios.")
 @click.option(
     "--torch-build",
@@ -52,6 +53,7 @@ def command(
     results: Path,
     resume: bool,
     shard: str | None,
+    patches: bool,
     slow: bool,
     no_extra_pins: bool,
     **settings: Any,
@@ -62,16 +64,20 @@ def command(
     torchmatrix run gpu-2 torch=2.1
     torchmatrix run gpu-2 torch=2.1.2 lightning=2.1.4 --simulate-gpus
     torchmatrix run cpu-2 torch=2.1.2 lightning=2.1.4 -k ddp
+    torchmatrix run cpu-2 torch=2.1.2 pytorch-lightning=2.0 --patches
     torchmatrix run cpu-2 --here
 
     Exit status: 0, all as expected; 1, a red outcome; 2, bad input; 3, nothing ran.
     """
     selectors, scenarios, pytest_args = split_arguments(words)
     setup = Setup(Target.parse(target), extra_pins=not no_extra_pins, **settings)
-    if setup.here and (resume or shard or no_extra_pins):
-        raise BadInput("--here runs one environment as it is. Leave out --resume, --shard and --no-extra-pins.")
+    if setup.here and (resume or shard or patches or no_extra_pins):
+        raise BadInput(
+            "--here runs one environment as it is. Leave out --resume, --shard, --patches and --no-extra-pins."
+        )
     pytest_args += ("--tm-slow",) if slow else ()
-    request = Request(setup, selectors, scenarios, pytest_args, results, resume, parse_shard(shard) if shard else None)
+    part = parse_shard(shard) if shard else None
+    request = Request(setup, selectors, scenarios, pytest_args, results, resume, part, patches)
     matrix, terminal = load_matrix(), Terminal()
     cells = choose_cells(matrix, request)
     measurer = Measurer(matrix, request, terminal)

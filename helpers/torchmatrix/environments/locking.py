@@ -38,7 +38,7 @@ def lock_cells(resolver: Resolver, cells: Sequence[Cell], upgrade: bool) -> Iter
             yield cell, resolver.published.write(cell.name, lock)
     finally:
         pool.shutdown(cancel_futures=True)
-    resolver.published.keep_only(cell.name for cell in resolver.matrix.cells)
+    resolver.published.keep_only(cell.name for cell in resolver.matrix.locked_cells)
 
 
 def _published(resolver: Resolver, cell: Cell) -> Lock | None:

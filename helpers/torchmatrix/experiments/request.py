@@ -34,6 +34,7 @@ class Request:
     results: Path = paths.DEFAULT_RESULTS
     resume: bool = False
     shard: tuple[int, int] | None = None
+    patches: bool = False
 
     def __post_init__(self) -> None:
         if option := next(filter(_NEEDS_THE_CACHE.fullmatch, self.pytest_args), None):

@@ -23,7 +23,9 @@ from torchmatrix.session.runner import Session
 
 def choose_cells(matrix: Matrix, request: Request) -> list[Cell]:
     here = request.setup.here
-    cells = [current_cell(matrix, request.selectors)] if here else select_cells(matrix, request.selectors)
+    cells = (
+        [current_cell(matrix, request.selectors)] if here else select_cells(matrix, request.selectors, request.patches)
+    )
     if request.scenarios:
         cells = [cell for cell in cells if suite.scenarios_for(matrix, cell, here, request.scenarios)]
         if not cells:

@@ -45,6 +45,15 @@ class Pin:
 
 
 @dataclass(frozen=True)
+class Patches:
+    """Releases of a library that are measured on one torch, and not on all."""
+
+    distribution: str
+    torch: str
+    versions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Matrix:
     folder: Path
     exclude_newer: str
@@ -55,6 +64,7 @@ class Matrix:
     builds: tuple[Condition, ...]
     extra_cells: tuple[Mapping[str, str], ...]
     default_cells: Mapping[str, tuple[str, ...]]  # for a command that is given no selectors: the selectors of each cell
+    patches: tuple[Patches, ...] = ()
 
     @cached_property
     def distributions(self) -> dict[str, Library]:
@@ -65,6 +75,18 @@ class Matrix:
         partners = [{}, *({lib.name: version} for lib in self.libraries.values() for version in lib.versions)]
         stacks = [*({"torch": torch, **partner} for torch in self.torch for partner in partners), *self.extra_cells]
         return sorted({self.cell(stack) for stack in stacks}, key=lambda cell: cell.order)
+
+    @cached_property
+    def patch_cells(self) -> list[Cell]:
+        stacks = (
+            {"torch": each.torch, each.distribution: version} for each in self.patches for version in each.versions
+        )
+        return sorted(set(map(self.cell, stacks)), key=lambda cell: cell.order)
+
+    @cached_property
+    def locked_cells(self) -> list[Cell]:
+        """Each cell that the matrix keeps a lock for."""
+        return sorted({*self.cells, *self.patch_cells}, key=lambda cell: cell.order)
 
     def cell(self, versions: Mapping[str, str]) -> Cell:
         """The cell with these exact versions, in the matrix or not. Without "python", the rules choose one."""
@@ -102,7 +124,7 @@ def load_matrix(folder: Path | None = None) -> Matrix:
     folder = folder or paths.requirements()
     with reading(folder / "matrix.toml", FORMAT) as data:
         optional = {"exclude-newer": datetime.date, "libraries": dict, "cells": list, "pins": list, "builds": list}
-        optional["default-cells"] = dict
+        optional |= {"default-cells": dict, "patches": list}
         checked(data, "the file", {"torch": list, "python": list}, optional)
         shipped = {} if folder == paths.SHIPPED_REQUIREMENTS else load_matrix(paths.SHIPPED_REQUIREMENTS).libraries
         libraries = {
@@ -133,6 +155,10 @@ def load_matrix(folder: Path | None = None) -> Matrix:
                 command: texts(cells, "[default-cells]")
                 for command, cells in checked(data.get("default-cells", {}), "[default-cells]", {}, _COMMANDS).items()
             },
+            patches=tuple(
+                _patches(rule, names[2:])
+                for rule in rules("patches", {"distribution": str, "torch": str, "versions": list}, {})
+            ),
         )
 
 
@@ -157,6 +183,12 @@ def _library(name: str, table: Any, shipped: Library | None) -> Library:
         title=table.get("title", shipped.title if shipped else name),
         seconds=table.get("seconds", shipped.seconds if shipped else _USUAL_SECONDS),
     )
+
+
+def _patches(table: Mapping[str, Any], distributions: list[str]) -> Patches:
+    _require_known({table["distribution"]: ""}, distributions)
+    torch, *versions = _versions([table["torch"], *table["versions"]], "[[patches]]")
+    return Patches(table["distribution"], torch, tuple(versions))
 
 
 def _stack(table: Mapping[str, Any], names: list[str]) -> dict[str, str]:

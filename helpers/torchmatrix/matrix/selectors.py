@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -37,8 +37,11 @@ class Selector:
         return any(wanted.contains(form, prereleases=True) for wanted in self.ranges for form in forms)
 
 
-def select_cells(matrix: Matrix, texts: Sequence[str]) -> list[Cell]:
-    """The cells that meet every selector, in running order. Never empty."""
+def select_cells(matrix: Matrix, texts: Sequence[str], patches: bool = False) -> list[Cell]:
+    """The cells that meet every selector, in running order. Never empty.
+
+    With `patches`, the releases under [[patches]] too: on the torches that the selectors name, or else each on its own.
+    """
     selectors = [parse_selector(matrix, text) for text in texts]
     _refuse_two_distributions(matrix, selectors)
     exact = {selector.name: selector.releases for selector in selectors}
@@ -46,6 +49,8 @@ def select_cells(matrix: Matrix, texts: Sequence[str]) -> list[Cell]:
         named = {matrix.cell(dict(zip(exact, versions))) for versions in itertools.product(*exact.values())}
         return sorted(named, key=lambda cell: cell.order)
     cells = _under_names(matrix, exact)
+    if patches:
+        cells = sorted({*cells, *_patch_cells(matrix, exact)}, key=lambda cell: cell.order)
     for selector in itertools.chain.from_iterable(map(_alternatives, selectors)):
         if not any(selector.admits(cell.versions.get(selector.name)) for cell in cells):
             raise BadInput(f"No cell matches {selector.text}. {_nearest(selector, cells)}")
@@ -145,6 +150,23 @@ def _under_names(matrix: Matrix, names: Iterable[str]) -> list[Cell]:
     """The matrix's cells, with each library under the distribution name that the selectors use."""
     renamed = {matrix.distributions[name].name: name for name in names if name in matrix.distributions}
     return [Cell(c.python, c.torch, tuple((renamed.get(n, n), v) for n, v in c.libraries)) for c in matrix.cells]
+
+
+def _patch_cells(matrix: Matrix, names: Collection[str]) -> list[Cell]:
+    for name in (name for name in names if name in matrix.distributions):
+        listed = [
+            each.distribution for each in matrix.patches if each.distribution in matrix.distributions[name].imports
+        ]
+        if name not in listed:
+            step = f"They are listed as {listed[0]}: select that." if listed else "Add them under [[patches]]."
+            raise BadInput(f"matrix.toml lists no patch releases of {name}. {step}")
+    if "torch" not in names:
+        return matrix.patch_cells
+    return [
+        matrix.cell({**cell.stack, "torch": torch})
+        for cell in matrix.patch_cells
+        for torch in {cell.torch, *matrix.torch}
+    ]
 
 
 def _refuse_two_distributions(matrix: Matrix, selectors: Sequence[Selector]) -> None:
