@@ -53,7 +53,7 @@ class Measurer:
 
         `request` chooses other scenarios or pytest arguments, and `lock` takes the place of the cell's own.
         """
-        run = _Run(self, cell, request or self.request, lock)
+        run = _Run(self, cell, self.request_for(cell, request), lock)
         try:
             run.lock = lock or self.session.lock_for(cell)
             with self.session.ready(cell, run.lock) as python:
@@ -65,6 +65,13 @@ class Measurer:
         except (MachineFault, OSError) as error:
             return run.result_of(Reported(status=Status.ERROR, reason=str(error)))
 
+    def request_for(self, cell: Cell, request: Request | None = None) -> Request:
+        """Unless it names scenarios, a cell that the matrix limits to some gets those."""
+        request = request or self.request
+        return (
+            request if request.scenarios else dataclasses.replace(request, scenarios=self.matrix.only_scenarios(cell))
+        )
+
     def scenarios_for(self, cell: Cell, request: Request) -> list[str]:
         return suite.scenarios_for(self.matrix, cell, request.setup.here, request.scenarios)
 
@@ -74,7 +81,7 @@ class Measurer:
 
     def log_of(self, cell: Cell, request: Request | None = None) -> Path:
         """Runs that could be going on at once, and are not the same, have logs of their own."""
-        request = request or self.request
+        request = self.request_for(cell, request)
         which = digest_of(repr((request.setup, request.selection, request.results.resolve())))[:6]
         return self.session.cache.folder("logs") / f"{cell.name}_{request.setup.target}_{which}.log"
 

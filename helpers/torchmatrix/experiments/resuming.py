@@ -17,7 +17,7 @@ from torchmatrix.session.digests import suite_digest
 
 def resume(measurer: Measurer, cell: Cell) -> tuple[Result, str]:
     """The cell's result, and a note on what was taken over. The note starts with "unchanged" if all was."""
-    request, earlier = measurer.request, _earlier_result(measurer, cell)
+    request, earlier = measurer.request_for(cell), _earlier_result(measurer, cell)
     if earlier is None:
         return measurer.measure(cell), ""
     digests = measurer.digests(cell, request)
@@ -39,7 +39,7 @@ def resume(measurer: Measurer, cell: Cell) -> tuple[Result, str]:
 
 def _earlier_result(measurer: Measurer, cell: Cell) -> Result | None:
     """Of the same lock, selection and GPUs."""
-    request, session = measurer.request, measurer.session
+    request, session = measurer.request_for(cell), measurer.session
     try:
         earlier = read_result(
             request.results / file_name(cell.versions, str(request.setup.target), request.setup.variant)

@@ -65,6 +65,9 @@ class Matrix:
     extra_cells: tuple[Mapping[str, str], ...]
     default_cells: Mapping[str, tuple[str, ...]]  # for a command that is given no selectors: the selectors of each cell
     patches: tuple[Patches, ...] = ()
+    only: tuple[
+        tuple[Condition, tuple[str, ...]], ...
+    ] = ()  # the scenarios of cells that the others are not written for
 
     @cached_property
     def distributions(self) -> dict[str, Library]:
@@ -112,6 +115,10 @@ class Matrix:
         """The requirements of those pins."""
         return list(dict.fromkeys(text for pin in self.pins_for(versions) for text in pin.add))
 
+    def only_scenarios(self, cell: Cell) -> tuple[str, ...]:
+        """Empty for a cell that runs all of them."""
+        return next((scenarios for when, scenarios in self.only if self.holds(when, cell.versions)), ())
+
     def title_of(self, name: str) -> str:
         return self.libraries[name].title if name in self.libraries else name
 
@@ -124,7 +131,7 @@ def load_matrix(folder: Path | None = None) -> Matrix:
     folder = folder or paths.requirements()
     with reading(folder / "matrix.toml", FORMAT) as data:
         optional = {"exclude-newer": datetime.date, "libraries": dict, "cells": list, "pins": list, "builds": list}
-        optional |= {"default-cells": dict, "patches": list}
+        optional |= {"default-cells": dict, "patches": list, "only": list}
         checked(data, "the file", {"torch": list, "python": list}, optional)
         shipped = {} if folder == paths.SHIPPED_REQUIREMENTS else load_matrix(paths.SHIPPED_REQUIREMENTS).libraries
         libraries = {
@@ -158,6 +165,10 @@ def load_matrix(folder: Path | None = None) -> Matrix:
             patches=tuple(
                 _patches(rule, names[2:])
                 for rule in rules("patches", {"distribution": str, "torch": str, "versions": list}, {})
+            ),
+            only=tuple(
+                (rule["when"], texts(rule["scenarios"], "[[only]]"))
+                for rule in rules("only", {"when": dict, "scenarios": list}, {})
             ),
         )
 

@@ -1,4 +1,4 @@
-"""One way to reach Lightning, from 1.8 on, under either of its distribution names."""
+"""One way to reach Lightning, from 1.4 on, under either of its names. Fabric's parts are None before 1.8."""
 
 from __future__ import annotations
 
@@ -8,19 +8,28 @@ import importlib.metadata
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from torchmatrix.kit.versions import has
+from torchmatrix.kit.versions import has, needs_hardware, unsupported
 from torchmatrix.ranks.world import World
 
 _UNIFIED = any(True for _ in importlib.metadata.distributions(name="lightning"))
 _SECOND = has("lightning", ">=2")
-_FABRIC = "fabric" if has("lightning", ">=1.9") else "lite"
+_BEFORE_STRATEGIES = has("lightning", "<1.5")
+_FABRIC = "fabric" if has("lightning", ">=1.9") else "lite" if has("lightning", ">=1.8") else ""
 
 pl: Any = importlib.import_module("lightning.pytorch" if _UNIFIED else "pytorch_lightning")
-fabric_package: Any = importlib.import_module(f"lightning.{_FABRIC}" if _UNIFIED else f"lightning_{_FABRIC}")
+fabric_package: Any = None
+Fabric: Any = None
+FabricModule: Any = None  # this and the next are the wrappers that Fabric's setup returns
+FabricOptimizer: Any = None
+
+if _FABRIC:
+    fabric_package = importlib.import_module(f"lightning.{_FABRIC}" if _UNIFIED else f"lightning_{_FABRIC}")
+    FabricModule = getattr(fabric_package.wrappers, f"_{_FABRIC.title()}Module")
+    FabricOptimizer = getattr(fabric_package.wrappers, f"_{_FABRIC.title()}Optimizer")
 
 if _FABRIC == "fabric":
-    Fabric: Any = fabric_package.Fabric
-else:
+    Fabric = fabric_package.Fabric
+elif _FABRIC == "lite":
 
     class _Lite(fabric_package.LightningLite):
         """Fabric's forerunner, which starts its ranks by calling `run`."""
@@ -33,17 +42,14 @@ else:
 
     Fabric = _Lite
 
-# The wrappers that Fabric's setup returns. Up to 1.8 they are Lite's.
-FabricModule = getattr(fabric_package.wrappers, "_FabricModule", None) or fabric_package.wrappers._LiteModule
-FabricOptimizer = getattr(fabric_package.wrappers, "_FabricOptimizer", None) or fabric_package.wrappers._LiteOptimizer
-
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
 
 
 def placement(world: World) -> dict[str, Any]:
     """The accelerator and devices for ranks that are already started."""
     nodes = {"num_nodes": world.nodes} if world.nodes > 1 else {}
-    return {"accelerator": "cuda" if world.gpus else "cpu", "devices": world.size // world.nodes, **nodes}
+    gpu = "cuda" if has("lightning", ">=1.7") else "gpu"
+    return {"accelerator": gpu if world.gpus else "cpu", "devices": world.size // world.nodes, **nodes}
 
 
 def ddp_strategy(package: Any, world: World, **options: Any) -> Any:
@@ -52,6 +58,10 @@ def ddp_strategy(package: Any, world: World, **options: Any) -> Any:
         options.update(
             parallel_devices=[world.device] * (world.size // world.nodes), process_group_backend=world.backend
         )
+    if has("lightning", "<1.6"):
+        if options.pop("process_group_backend", None):
+            needs_hardware("needs a GPU for each rank (before 1.6, Lightning's DDP takes no backend as an argument)")
+        return pl.plugins.DDPPlugin(**options) if options or _BEFORE_STRATEGIES else "ddp"
     return importlib.import_module(f"{package.__name__}.strategies").DDPStrategy(**options) if options else "ddp"
 
 
@@ -68,7 +78,31 @@ def make_trainer(world: World, ddp: dict[str, Any] | None = None, **options: Any
     """A Trainer that writes and prints nothing unless asked. On several ranks it uses DDP, with the options `ddp`."""
     if world.size > 1 and "strategy" not in options:
         options["strategy"] = ddp_strategy(pl, world, **(ddp or {}))
-    return pl.Trainer(**{**QUIET, **_placement_for(world, options.get("strategy")), **options})
+    options = {**QUIET, **_placement_for(world, options.get("strategy")), **options}
+    return pl.Trainer(**(_as_spelled_in_1_4(**options) if _BEFORE_STRATEGIES else options))
+
+
+def _as_spelled_in_1_4(
+    enable_checkpointing: bool, enable_progress_bar: bool, enable_model_summary: bool, strategy: Any = None, **rest: Any
+) -> dict[str, Any]:
+    return {
+        **rest,
+        "checkpoint_callback": enable_checkpointing,
+        "progress_bar_refresh_rate": int(enable_progress_bar),
+        "weights_summary": "top" if enable_model_summary else None,
+        "plugins": [*rest.get("plugins", []), *([strategy] if strategy else [])],
+    }
+
+
+def fit_from(checkpoint: str | None, world: World, module: Any, ddp: dict[str, Any], **options: Any) -> Any:
+    """Makes a Trainer, fits from the checkpoint if there is one, and returns the Trainer."""
+    if _BEFORE_STRATEGIES:
+        trainer = make_trainer(world, ddp, resume_from_checkpoint=checkpoint, **options)
+        trainer.fit(module)
+    else:
+        trainer = make_trainer(world, ddp, **options)
+        trainer.fit(module, ckpt_path=checkpoint)
+    return trainer
 
 
 def _placement_for(world: World, strategy: Any) -> dict[str, Any]:
@@ -78,6 +112,8 @@ def _placement_for(world: World, strategy: Any) -> dict[str, Any]:
 
 def precision_options(package: Any, world: World, name: str, scaler: Any = None) -> dict[str, Any]:
     """Arguments for a Trainer or a Fabric, from a precision's name as Lightning 2 spells it."""
+    if _BEFORE_STRATEGIES and name.startswith("bf16"):
+        unsupported("bf16 needs Lightning 1.5")
     spelled = name if _SECOND else {"32-true": 32, "64-true": 64, "16-mixed": 16}.get(name, "bf16")
     if scaler is None:
         return {"precision": spelled}

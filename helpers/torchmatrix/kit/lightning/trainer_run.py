@@ -9,7 +9,7 @@ import torch
 from torchmatrix.kit.compare import weights_of
 from torchmatrix.kit.data import Batch
 from torchmatrix.kit.lightning import recipes
-from torchmatrix.kit.lightning.adapter import make_trainer, pl, precision_options, toggled
+from torchmatrix.kit.lightning.adapter import fit_from, pl, precision_options, toggled
 from torchmatrix.kit.lightning.plain_run import step_schedulers
 from torchmatrix.kit.lightning.recipes import History, Net, Recipe
 from torchmatrix.kit.models import loss_of
@@ -43,9 +43,7 @@ def fit(world: World, module: Learner, checkpoint: str | None = None, **options:
         settings["limit_train_batches"] = recipes.LIMITED_BATCHES
     if not recipe.has("val-epoch-end", "val-mid-epoch"):
         settings["limit_val_batches"] = 0
-    trainer = make_trainer(world, recipe.ddp_options, **{**settings, **options})
-    trainer.fit(module, ckpt_path=checkpoint)
-    return trainer
+    return fit_from(checkpoint, world, module, recipe.ddp_options, **{**settings, **options})
 
 
 def _clipping(recipe: Recipe) -> dict[str, Any]:

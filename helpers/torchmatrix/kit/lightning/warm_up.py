@@ -21,8 +21,9 @@ for _name in _IMPORTED_LATE:
     with contextlib.suppress(ImportError):
         importlib.import_module(_name)
 
+_PACKAGES = tuple(package.__name__ for package in (pl, fabric_package) if package)
 for _name, _module in list(sys.modules.items()):
-    for _each in list(vars(_module).values()) if _name.startswith((pl.__name__, fabric_package.__name__)) else ():
+    for _each in list(vars(_module).values()) if _name.startswith(_PACKAGES) else ():
         # Each searches the whole path for a package, once. Those that name a module would import it.
         if type(_each).__name__ == "RequirementCache" and not getattr(_each, "module", None):
             bool(_each)
