@@ -60,6 +60,12 @@ def test_weights(world, data, make_model, ddp):
     assert_close(weights_of(net), train_on_whole_batches(world, make_model, data).final, ROUNDING, "one process")
 
 
+@doubles
+@pytest.mark.no_stand_in
+def test_weights_with_no_stand_in(world, data):
+    test_weights(world, data, Mlp, {})
+
+
 @pytest.mark.catches("never-wrapped")
 def test_adam_trains_as_under_torchs_ddp(world, data):
     reference = wrap_in_ddp(world, seeded(Mlp))
