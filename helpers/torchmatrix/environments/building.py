@@ -14,7 +14,7 @@ from pathlib import Path
 from torchmatrix.environments.cache import GB, READY, Cache, unshared_size
 from torchmatrix.environments.indexes import torch_build_arguments
 from torchmatrix.environments.installer import Unresolvable, run_uv
-from torchmatrix.environments.integrity import first_damage, read_marker, site_packages
+from torchmatrix.environments.integrity import Contents, first_damage, read_marker, site_packages
 from torchmatrix.environments.interpreters import Interpreter, find_interpreter
 from torchmatrix.environments.sharing import borrow, find_lenders
 from torchmatrix.errors import MachineFault, Uninstallable
@@ -79,6 +79,9 @@ class Environments:
             late = [pin for pin in missing if pin.partition("==")[0] in built_in_cell]
             self._install(draft, lock.requirements(set(missing) - set(late)), downloads)
             self._install(draft, lock.requirements(late), downloads, "--no-build-isolation")
+            contents = Contents(draft)
+            for pin in missing:
+                contents.correct_record(pin.partition("==")[0])
             # The environment is the only copy that is kept, so one budget covers the downloads too.
             shutil.rmtree(downloads)
             (draft / READY).write_text(json.dumps({"python": str(interpreter), "hashes": lock.hashes}))

@@ -1,4 +1,4 @@
-"""Checks an environment's files against the records that their wheels brought."""
+"""Checks an environment's files against the records of what was installed."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -69,6 +69,20 @@ class Contents:
                 others = (other for name in self._infos for other in self.files_of(name) if other.path == file.path)
                 if not any(self._fits(other, thorough) for other in others):
                     yield file.path
+
+    def correct_record(self, name: str) -> None:
+        """For a package that was just installed from a wheel with the locked hash, whose files are therefore right.
+
+        A wheel that was edited after its build, as torch 1.12.1's was, has a record that its own files do not fit.
+        """
+        files = self.files_of(name)
+        if wrong := set(self.damaged(files, thorough=True)):
+            rows = [astuple(file) for file in files if file.path not in wrong]
+            for path in sorted(wrong):
+                if os.path.isfile(full := f"{self.site}/{path}"):
+                    rows.append((path, f"sha256={_digest_of(full, 'sha256')}", os.stat(full).st_size))
+            with (self._infos[canonicalize_name(name)] / "RECORD").open("w", encoding="utf-8", newline="") as record:
+                csv.writer(record).writerows(rows)
 
     def _fits(self, file: Recorded, thorough: bool) -> bool:
         path = f"{self.site}/{file.path}"

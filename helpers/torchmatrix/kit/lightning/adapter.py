@@ -154,6 +154,9 @@ def load_with_fabric(fabric: Any, path: str, state: dict[str, Any]) -> None:
 @contextlib.contextmanager
 def toggled(module: Any, optimizer: Any) -> Iterator[None]:
     """Only this optimizer's parameters get gradients. Lightning 1 also wants its index."""
+    if _BEFORE_STRATEGIES and len(module.trainer.optimizers) == 1:  # 1.4 toggles only among several
+        yield
+        return
     index = [] if _SECOND else [module.trainer.optimizers.index(optimizer.optimizer)]
     module.toggle_optimizer(optimizer, *index)
     yield

@@ -13,6 +13,7 @@ from torchmatrix.kit.lightning.adapter import fit_from, pl, precision_options, t
 from torchmatrix.kit.lightning.plain_run import step_schedulers
 from torchmatrix.kit.lightning.recipes import History, Net, Recipe
 from torchmatrix.kit.models import loss_of
+from torchmatrix.kit.versions import unsupported
 from torchmatrix.ranks.world import World
 
 
@@ -37,6 +38,8 @@ def fit(world: World, module: Learner, checkpoint: str | None = None, **options:
     }
     if module.automatic_optimization:
         settings.update(accumulate_grad_batches=recipe.window, **_clipping(recipe))
+    elif _clipping(recipe) and not hasattr(module, "clip_gradients"):
+        unsupported("clip_gradients needs Lightning 1.5")
     if recipe.has("val-mid-epoch"):
         settings["val_check_interval"] = recipes.VALIDATE_EVERY
     if recipe.has("limited"):
