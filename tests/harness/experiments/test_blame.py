@@ -102,6 +102,18 @@ def test_an_import_that_runs_out_of_memory_is_an_error(toy):
     assert [(each["status"], "MemoryError" in each["reason"]) for each in toy.results()] == [("error", True)]
 
 
+def test_a_wheel_that_does_not_fit_its_own_record_is_no_damage(toy):
+    index = ToyIndex(toy.folder("index"))
+    files = {f"lightning/{name}.py": "A = 1" for name in ("__init__", "longer", "same_size", "gone")}
+    edits = {"lightning/longer.py": "A = 10", "lightning/same_size.py": "A = 2", "lightning/gone.py": None}
+    index.add("lightning", "1.7.0", files, edits=edits)
+    scenario_that(toy, "assert 1 == 2", ranks=False)
+
+    toy("run", "cpu-2", "torch=2.0.0", "lightning=1.7.0", PIP_INDEX_URL=index.url)
+
+    assert [outcomes(result) for result in toy.results()] == [["failed"]]
+
+
 def test_an_index_that_lacks_a_pin_blames_no_version_and_spoils_no_lock(toy):
     index = ToyIndex(toy.folder("index"))
     (index.folder / "numpy/index.html").write_text('<a href="numpy-2.0.0-py3-none-any.whl">numpy-2.0.0</a>')

@@ -70,7 +70,8 @@ class ToyIndex:
         self.url = f"http://127.0.0.1:{self.server.server_port}/"
         threading.Thread(target=self.server.serve_forever, daemon=True).start()
 
-    def add(self, name, version, files, requires=()):
+    def add(self, name, version, files, requires=(), edits=None):
+        """`edits` replace files once the record is written. None removes one."""
         stem = f"{name.replace('-', '_')}-{version}"
         metadata = [
             f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}",
@@ -87,8 +88,9 @@ class ToyIndex:
         page = self.folder / name
         page.mkdir(exist_ok=True)
         with zipfile.ZipFile(page / f"{stem}-py3-none-any.whl", "w") as wheel:
-            for path, data in {**contents, f"{stem}.dist-info/RECORD": record}.items():
-                wheel.writestr(zipfile.ZipInfo(path), data)  # with a fixed date, so that its hash is fixed
+            for path, data in {**contents, f"{stem}.dist-info/RECORD": record, **(edits or {})}.items():
+                if data is not None:
+                    wheel.writestr(zipfile.ZipInfo(path), data)  # with a fixed date, so that its hash is fixed
         digests = {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in sorted(page.glob("*.whl"))}
         (page / "index.html").write_text("".join(f'<a href="{n}#sha256={d}">{n}</a>\n' for n, d in digests.items()))
 

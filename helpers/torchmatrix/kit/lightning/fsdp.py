@@ -38,8 +38,8 @@ class Precision(enum.Enum):
 
     @property
     def parameter_dtype(self) -> torch.dtype:
-        """Lightning 2.0 to 2.5 gather fp32 parameters and leave the narrowing to autocast."""
-        return torch.float32 if has("lightning", ">=2.0,<2.6") else self.dtype
+        """Lightning 2.0.3 to 2.5 gather fp32 parameters and leave the narrowing to autocast."""
+        return torch.float32 if has("lightning", ">=2.0.3,<2.6") else self.dtype
 
     @property
     def argument(self) -> object:
