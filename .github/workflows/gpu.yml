@@ -163,7 +163,7 @@ jobs:
         id: merge
         if: ${{ !cancelled() }}
         run: |
-          torchmatrix merge shards --into results
+          torchmatrix merge shards --into results --brief
           torchmatrix report results --out site
           cat site/report.md >> "$GITHUB_STEP_SUMMARY"
       - name: Keep the results for the next run

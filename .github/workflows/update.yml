@@ -59,7 +59,7 @@ jobs:
         id: merge
         if: ${{ !cancelled() && steps.update.outputs.new }}
         run: |
-          torchmatrix merge runs --into results
+          torchmatrix merge runs --into results --brief
           torchmatrix report results --out site --readme
           cat site/report.md >> "$GITHUB_STEP_SUMMARY"
           git add requirements results README.md docs/grid.svg

@@ -10,6 +10,9 @@ from torchmatrix import paths
 from torchmatrix.cli.printing import say_line
 from torchmatrix.errors import BadInput
 from torchmatrix.experiments.publishing import publish
+from torchmatrix.experiments.shortening import shorten
+from torchmatrix.judge.judge import Judge
+from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.readers.result_files import require_results
 
 
@@ -21,8 +24,11 @@ from torchmatrix.readers.result_files import require_results
     metavar="DIR",
     help="The folder to change.  [default: the checkout's results/]",
 )
+@click.option(
+    "--brief", is_flag=True, help="Then drop the tracebacks of known issues, from every result in the folder."
+)
 @click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
-def command(sources: tuple[Path, ...], into: Path | None, dry_run: bool) -> None:
+def command(sources: tuple[Path, ...], into: Path | None, brief: bool, dry_run: bool) -> None:
     """Bring the result files in SOURCES into the published results.
 
     A whole run replaces the earlier runs of its cell and target that had another lock or suite. Repeats that disagree
@@ -46,3 +52,6 @@ def command(sources: tuple[Path, ...], into: Path | None, dry_run: bool) -> None
         say_line(line, indent=0)
     counts = ", ".join(f"{len(group)} {word}" for word, group in groups.items())
     click.echo(f"{folder}: {counts}, {change.passed_over} with nothing new{' (dry run)' if dry_run else ''}")
+    if brief and not dry_run and folder.exists():
+        saved = shorten(folder, Judge(load_matrix()))
+        click.echo(f"Without the tracebacks of known issues, it is {saved / 1e6:.1f} MB smaller.")

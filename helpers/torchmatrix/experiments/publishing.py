@@ -43,7 +43,9 @@ def publish(sources: Sequence[Path], folder: Path, dry_run: bool = False) -> Cha
         text = raw.decode(json.detect_encoding(raw))
         place = folder / PORTABILITY if result.portability else folder
         path = place / name_of(result)
-        if path in taken or (result.selection and place == folder):  # the plain name is for the whole run
+        if path in taken or (
+            result.selection and not result.is_whole and place == folder
+        ):  # the plain name is for the whole run
             path = path.with_suffix(f".{hashlib.sha256(text.encode()).hexdigest()[:8]}.json")
         taken.add(path)
         added.append(path)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from torchmatrix.judge.judge import Judge
 from torchmatrix.matrix.definition import Matrix
@@ -14,6 +15,7 @@ from torchmatrix.matrix.known_issues import KnownIssue
 from torchmatrix.matrix.locks import LockFolder
 from torchmatrix.report.projects import ProjectGrid, project_grids
 from torchmatrix.report.squares import Run, Square, torch_range, version_order
+from torchmatrix.report.sweeps import Sweep, sweeps_of
 from torchmatrix.results.merging import Measured, merge_results, oldest_first
 from torchmatrix.results.record import Hardware, Result
 
@@ -68,10 +70,13 @@ class Report:
     others: tuple[Square, ...]  # the cells that fit no grid, such as those with several libraries
     projects: tuple[ProjectGrid, ...] = ()
     recorded: tuple[KnownIssue, ...] = ()  # every known issue, met or not
+    sweeps: tuple[Sweep, ...] = ()
 
     @cached_property
     def squares(self) -> list[Square]:
-        return [*(square for grid in self.grids for square in grid.squares), *self.others]
+        """Each once, though a patch release may be on a grid too."""
+        laid_out = [*(grid.squares for grid in self.grids), *(sweep.squares for sweep in self.sweeps)]
+        return list({id(square): square for square in itertools.chain(*laid_out, self.others)}.values())
 
     @property
     def torches(self) -> list[str]:
@@ -133,6 +138,7 @@ def build_report(results: Iterable[Result], judge: Judge) -> Report:
     for result in ordered:
         declared.update({(name, result.stack.get(name, "")): wanted for name, wanted in result.declared.items()})
 
+    @cache
     def square(key: Key) -> Square:
         own = tuple(runs.get(key, ()))
         met = [by_id[id_] for id_ in dict.fromkeys(id_ for run in own for id_ in run.issue_ids) if id_ in by_id]
@@ -140,7 +146,8 @@ def build_report(results: Iterable[Result], judge: Judge) -> Report:
         return Square(dict(key), ranges, own, tuple(sorted(met, key=lambda each: each.harm.rank)), locks.get(key, ""))
 
     extra = {key_of(matrix.cell(stack).stack, matrix) for stack in matrix.extra_cells}
-    on_grids = [key for key in runs if len(key) <= 2 and key not in extra]
+    patches = [key_of(cell.stack, matrix) for cell in matrix.patch_cells]
+    on_grids = [key for key in runs if len(key) <= 2 and key not in extra and key not in patches]
     listed = {name: library.versions for name, library in matrix.libraries.items()}
     grids = []
     for library in dict.fromkeys([*listed, *sorted(key[1][0] for key in on_grids if key[1:]), ""]):
@@ -159,9 +166,15 @@ def build_report(results: Iterable[Result], judge: Judge) -> Report:
         ]
         grids.append(Grid(library, matrix.title_of(library) or "torch alone", tuple(torches), tuple(rows)))
     placed = {tuple(each.stack.items()) for grid in grids for each in grid.squares}
-    others = sorted({*extra, *runs} - placed, key=lambda key: (version_order(key[0][1]), key))
+    swept = {key[1][0] for key in patches if key in runs and key not in placed}
+    sweeps = tuple(sweeps_of(square(key) for key in patches if key[1][0] in swept))
+    others = sorted(
+        {*extra, *runs} - placed - {key for key in patches if key[1][0] in swept},
+        key=lambda key: (version_order(key[0][1]), key),
+    )
     projects = project_grids(results)
-    return Report(matrix, tuple(ordered), tuple(grids), tuple(map(square, others)), projects, tuple(judge.issues))
+    rest = tuple(map(square, others))
+    return Report(matrix, tuple(ordered), tuple(grids), rest, projects, tuple(judge.issues), sweeps)
 
 
 def key_of(stack: Mapping[str, str], matrix: Matrix) -> Key:
@@ -172,7 +185,7 @@ def key_of(stack: Mapping[str, str], matrix: Matrix) -> Key:
 
 def _runs(results: Sequence[Result], judge: Judge) -> dict[Key, list[Run]]:
     matrix = judge.matrix
-    pythons = {key_of(cell.stack, matrix): cell.python for cell in matrix.cells}
+    pythons = {key_of(cell.stack, matrix): cell.python for cell in matrix.locked_cells}
     runs: dict[Key, list[Run]] = {}
     for measured in merge_results(results):
         runs.setdefault(key_of(measured.latest.stack, matrix), []).append(Run(measured, judge))
@@ -190,7 +203,7 @@ def _from_locks(matrix: Matrix) -> tuple[dict[tuple[str, str], str], dict[Key, s
     """What each release declares, and each cell's digest."""
     folder = LockFolder(matrix.folder / "locks")
     declared, digests = {}, {}
-    for cell in matrix.cells:
+    for cell in matrix.locked_cells:
         if lock := folder.read(cell.name):
             declared.update({(name, cell.stack.get(name, "")): wanted for name, wanted in lock.declared.items()})
             digests[key_of(cell.stack, matrix)] = lock.digest

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import enum
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from torchmatrix.matrix.known_issues import KnownIssue
+from torchmatrix.matrix.ranges import series
 from torchmatrix.report.grids import Report
 from torchmatrix.report.squares import Run, Square, version_order
 
@@ -26,6 +28,13 @@ class Sighting(enum.Enum):
 class Timeline:
     package: str  # its title
     releases: Sequence[tuple[str, Sighting]]  # the oldest first
+
+    @property
+    def spans(self) -> list[tuple[str, Sighting]]:
+        """Releases of one series that follow each other and agree are one entry, such as "2.0.0 to 2.0.7"."""
+        groups = itertools.groupby(self.releases, lambda pair: (series(pair[0]), pair[1]))
+        spans = [([version for version, _ in own], sighting) for (_, sighting), own in groups]
+        return [(" to ".join(dict.fromkeys([own[0], own[-1]])), sighting) for own, sighting in spans]
 
 
 class Timelines:

@@ -14,6 +14,25 @@ from toy_project import outcomes
 GOOD = ("torch=2.0.0", "lightning=1.0.0")
 
 
+def test_patch_releases_run_when_asked_and_a_limited_cell_is_partial(toy):
+    rules = """
+patches = [{ distribution = "lightning", torch = "2.0.0", versions = ["1.5.0"], why = "" }]
+only = [{ when = { lightning = ">=1.5" }, scenarios = ["lightning/test_toy.py"], why = "" }]
+"""
+    matrix = toy.requirements / "matrix.toml"
+    text = matrix.read_text()
+    matrix.unlink()
+    matrix.write_text(rules + text)
+    toy.write_scenario("lightning/test_later.py", "import not_there")
+    assert toy("list", "lightning=1.5").returncode == 2
+
+    done = toy("run", "cpu-2", "lightning=1.5", "--patches")
+
+    (result,) = toy.results()
+    assert (done.returncode, outcomes(result), result["selection"]) == (0, ["passed"], ["lightning/test_toy.py"])
+    assert "unchanged" in toy("run", "cpu-2", "lightning=1.5", "--patches", "--resume").stdout
+
+
 def test_one_bad_cell_does_not_stop_the_others(toy):
     done = toy("run", "cpu-2", "torch=2.0")
 

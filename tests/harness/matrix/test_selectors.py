@@ -3,8 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
 
+from torchmatrix.catalogue.releases import load_catalogue
 from torchmatrix.errors import BadInput
 from torchmatrix.matrix.definition import load_matrix
+from torchmatrix.matrix.ranges import admits
 from torchmatrix.matrix.selectors import select_cells, selectors_for
 
 MATRIX = load_matrix()
@@ -65,7 +67,40 @@ def test_a_mistake_gets_the_nearest_valid_selector(text, message):
     assert message in str(error.value)
 
 
-@given(st.sampled_from(MATRIX.cells))
+def with_patches(text):
+    return {
+        tuple(cell.stack.values()) for cell in select_cells(MATRIX, text.split(), patches=True) if len(cell.stack) == 2
+    }
+
+
+def test_patches_come_as_well_each_on_its_own_torch():
+    usual = {(torch, "2.1.4") for torch in MATRIX.torch}
+
+    assert with_patches("pytorch-lightning=2.1") == usual | {("2.1.2", f"2.1.{n}") for n in range(4)}
+
+
+def test_patches_run_on_a_torch_that_is_named():
+    assert with_patches("torch=2.13 pytorch-lightning=2.6") == {("2.13.0", f"2.6.{n}") for n in (0, 1, 4, 5, 6)}
+
+
+def test_patches_of_a_distribution_that_lists_none_are_refused():
+    with pytest.raises(BadInput, match="listed as pytorch-lightning"):
+        with_patches("lightning")
+    with pytest.raises(BadInput, match=r"Add them under \[\[patches"):
+        with_patches("colossalai")
+
+
+@pytest.mark.parametrize(("name", "first"), [("pytorch-lightning", "1.8"), ("fairscale", "0.4")])
+def test_the_patches_are_every_release_each_with_a_torch_that_it_declares(name, first):
+    torches = {cell.stack[name]: cell.torch for cell in MATRIX.patch_cells if name in cell.stack}
+    last = max(map(Version, torches))
+    releases = [each for each in load_catalogue().releases(name) if Version(first) <= each.number <= last]
+
+    assert {each.version for each in releases if not each.number.is_prerelease} == set(torches)
+    assert all(admits(each.range_of("torch"), torches[each.version]) for each in releases if each.version in torches)
+
+
+@given(st.sampled_from(MATRIX.locked_cells))
 def test_a_cells_own_selectors_choose_just_it(cell):
     assert select_cells(MATRIX, selectors_for(MATRIX, cell.versions)) == [cell]
 

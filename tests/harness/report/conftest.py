@@ -13,6 +13,7 @@ libraries.lightning.versions = ["2.1.4", "2.6.6"]
 libraries.fairscale.versions = ["0.4.13"]
 python = [{ version = "3.10", why = "" }]
 pins = [{ when = { torch = "<2.3" }, add = ["numpy<2"], why = "Built against NumPy 1." }]
+patches = [{ distribution = "lightning", torch = "2.1.2", versions = ["2.1.0", "2.1.1", "2.1.2", "2.1.4"], why = "" }]
 builds = [{ when = { fairscale = "<0.3" }, why = "" }]
 """
 ISSUES = """

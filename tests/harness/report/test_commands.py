@@ -12,6 +12,7 @@ from torchmatrix.errors import BadInput
 from torchmatrix.readers.result_files import read_results
 from torchmatrix.report import markdown
 from torchmatrix.results.files import write_result
+from torchmatrix.results.record import RankFailure
 
 PASS, FAIL = scenario(), scenario(outcome="failed")
 NAME = "torch-2.1.2_lightning-2.1.4_py3.10_cpu-2.json"
@@ -183,6 +184,23 @@ def test_merge_files_portability_apart_and_keeps_unknown_keys(invoke):
     invoke(merge, "a", "b", "--into", "results")
 
     assert contents("results") == {f"portability/{NAME}": contents("a")[NAME], NAME: contents("b")[NAME]}
+
+
+def test_a_brief_merge_drops_only_the_tracebacks_of_known_issues(invoke):
+    failures = (RankFailure(0, "lost", "a frame"), RankFailure(1, "lost: a differs from b: max 2", "a frame"))
+    known = scenario("test_known", "failed", reason="rank 0: lost", failures=failures)
+    unexplained = scenario("test_new", "failed", reason="rank 0: odd", failures=(RankFailure(0, "odd", "a frame"),))
+    write("runs", result(known, unexplained, selection=("-m", "not timing")))
+
+    invoke(merge, "runs", "--into", "results", "--brief")
+    first = contents("results")
+    invoke(merge, "runs", "--into", "results", "--brief")
+
+    known, unexplained = json.loads(first[NAME])["scenarios"]
+    assert (known["outcome"], known["observed"], known["gap"]["size"]) == ("known-issue", "failed", 2)
+    assert known["failures"] == [{"rank": 1, "message": failures[1].message}]
+    assert unexplained["failures"][0]["detail"] == "a frame"
+    assert contents("results") == first
 
 
 def test_merge_changes_nothing_on_a_dry_run_or_a_bad_file(invoke):

@@ -1,0 +1,31 @@
+"""Makes published results small: a known issue has been traced, so its tracebacks tell a reader nothing more."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from torchmatrix.judge.judge import Judge
+from torchmatrix.readers.result_files import read_result, result_files
+from torchmatrix.results.files import write_result
+from torchmatrix.results.record import Outcome, Scenario
+
+
+def shorten(folder: Path, judge: Judge) -> int:
+    """Writes each result with today's known issues applied, and without their tracebacks. Returns the bytes saved."""
+    saved = 0
+    for path in result_files([folder]):
+        stored = read_result(path)
+        judged = judge.apply(stored)
+        brief = replace(judged, scenarios=tuple(map(_brief, judged.scenarios)))
+        if brief != stored:
+            saved += path.stat().st_size - write_result(brief, path.parent, path.name).stat().st_size
+    return saved
+
+
+def _brief(scenario: Scenario) -> Scenario:
+    """All that the judge reads stays, so a known issue that is corrected later still judges it rightly."""
+    if scenario.outcome is not Outcome.KNOWN_ISSUE:
+        return scenario
+    others = (each for each in scenario.failures if each.message not in scenario.reason)
+    return replace(scenario, failures=tuple(replace(each, detail="") for each in others))
