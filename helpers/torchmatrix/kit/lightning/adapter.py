@@ -99,6 +99,7 @@ def fit_from(checkpoint: str | None, world: World, module: Any, ddp: dict[str, A
     if _BEFORE_STRATEGIES:
         trainer = make_trainer(world, ddp, resume_from_checkpoint=checkpoint, **options)
         trainer.fit(module)
+        trainer.training_type_plugin.barrier()  # its fit may return before rank 0 has written the last checkpoint
     else:
         trainer = make_trainer(world, ddp, **options)
         trainer.fit(module, ckpt_path=checkpoint)
@@ -154,7 +155,7 @@ def load_with_fabric(fabric: Any, path: str, state: dict[str, Any]) -> None:
 @contextlib.contextmanager
 def toggled(module: Any, optimizer: Any) -> Iterator[None]:
     """Only this optimizer's parameters get gradients. Lightning 1 also wants its index."""
-    if _BEFORE_STRATEGIES and len(module.trainer.optimizers) == 1:  # 1.4 toggles only among several
+    if has("lightning", "<1.6") and len(module.trainer.optimizers) == 1:  # these toggle only among several
         yield
         return
     index = [] if _SECOND else [module.trainer.optimizers.index(optimizer.optimizer)]
