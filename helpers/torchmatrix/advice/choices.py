@@ -40,7 +40,7 @@ def working(adviser: Adviser, stacks: Sequence[Mapping[str, str]], declared: boo
 
 def nearest_working(adviser: Adviser, wanted: Mapping[str, str]) -> Assessment | None:
     """Changes the fewest packages, a library sooner than torch, and by the fewest steps."""
-    versions = {name: adviser.measured_versions(name) for name in wanted}
+    versions = {name: _worth_moving_to(wanted[name], adviser.measured_versions(name)) for name in wanted}
     steps = {name: {v: _steps(wanted[name], v, known) for v in known} for name, known in versions.items()}
 
     def cost(stack: Mapping[str, str]) -> tuple[int, bool, float]:
@@ -56,6 +56,13 @@ def pip_command(requirements: Sequence[str]) -> str:
 
 def _has_results(adviser: Adviser, torch: str, name: str, version: str) -> bool:
     return any(adviser.archive.has({"torch": torch, other: version}) for other in adviser.names_of(name))
+
+
+def _worth_moving_to(wanted: str, known: Sequence[str]) -> list[str]:
+    """Of another series only its last release, since the earlier ones have faults that it has mended."""
+    own = {series(version) for version in known if admits(wanted, version)} | {*map(series, filter(is_exact, [wanted]))}
+    last = {series(version): version for version in known}
+    return [version for version in known if series(version) in own or version == last[series(version)]]
 
 
 def _steps(wanted: str, version: str, known: Sequence[str]) -> float:
