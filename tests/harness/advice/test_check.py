@@ -111,6 +111,12 @@ def test_another_series_is_untested(measured):
     assert (answer.status, answer.basis, answer.mend["changes"]) == (3, "untested", ["lightning==2.5.6"])
 
 
+def test_a_mend_moves_to_the_last_release_of_another_series(measured):
+    measured.publish("2.5.1 lightning=2.5.0")
+
+    assert measured.check("torch==2.5.1 lightning==2.4.0").mend["changes"] == ["lightning==2.5.6"]
+
+
 def test_several_libraries_are_answered_from_pairs_unless_measured_together(measured):
     answer = measured.check(f"{OLD} fairscale==0.4.13")
     assert (answer.status, answer.from_pairs) == (0, True) and "not measured all together" in answer.text
