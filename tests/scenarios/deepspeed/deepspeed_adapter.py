@@ -54,7 +54,7 @@ def train(engine, batches):
 def whole_weights(module):
     """Of half-precision ones, the fp32 copy that the optimizer holds. Call it on every rank."""
     weights = {}
-    for name, each in module.named_parameters(remove_duplicate=False):
+    for name, each in module.state_dict(keep_vars=True).items():
         kept = safe_get_full_fp32_param(each) if each.requires_grad and each.dtype != torch.float32 else None
         with deepspeed.zero.GatheredParameters([each]):
             weights[name] = (each if kept is None else kept).detach().to("cpu", torch.float32, copy=True)

@@ -12,6 +12,7 @@ from torchmatrix.kit.reference import sgd, train_with_torch_ddp, wrap_in_ddp
 from torchmatrix.kit.sharded_model import HALF_TOLERANCES
 from torchmatrix.kit.torch.adapter import require_bf16
 from torchmatrix.kit.unsharded import everyones_batches, train_on_whole_batches
+from torchmatrix.kit.versions import has, needs_hardware
 
 pytestmark = [RunIf(deepspeed=True), pytest.mark.ranks(2), pytest.mark.feature("zero")]
 doubles = pytest.mark.catches("doubled-gradients")
@@ -43,6 +44,12 @@ def test_weights(world, data, stage, optimizer):
         ROUNDING,
         "DDP",
     )
+
+
+@doubles
+@pytest.mark.no_stand_in
+def test_weights_with_no_stand_in(world, data):
+    test_weights(world, data, 1, sgd)
 
 
 @doubles
@@ -88,6 +95,8 @@ def test_half_precision_stays_near_fp32(world, data, stage, name):
     dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}[name]
     if name == "bf16":
         require_bf16(world)
+        if not world.gpus and has("torch", "<2.2"):
+            needs_hardware("needs a GPU for each rank (this torch's gloo cannot broadcast bf16)")
     engine = engine_for(world, stage, **{name: {"enabled": True, **({"loss_scale": 128} if name == "fp16" else {})}})
 
     train(engine, data[world.rank])
