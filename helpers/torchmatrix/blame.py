@@ -22,6 +22,7 @@ _MACHINE = re.compile("|".join(_SIGNS))
 _WHILE_IMPORTING = re.compile(
     r"Permission denied|GLIBC(XX)?_[\d.]+' not found|cannot enable executable stack|No module named '_[a-z0-9]+'"
     r"|bad marshal data|marshal data too short"
+    r"|CUDA_HOME (does not exist|environment variable is not set)|No such file or directory: '[^']*/nvcc'"
 )
 
 
@@ -30,7 +31,7 @@ def is_machine_fault(text: str) -> bool:
 
 
 def import_blames_machine(text: str) -> bool:
-    """An import can also meet a system that is too old, or a Python that was built without one of its modules."""
+    """An import can also meet a system that is too old or has no CUDA toolkit, or a Python that lacks a module of its own."""
     return is_machine_fault(text) or bool(_WHILE_IMPORTING.search(text))
 
 

@@ -102,6 +102,24 @@ def test_an_import_that_runs_out_of_memory_is_an_error(toy):
     assert [(each["status"], "MemoryError" in each["reason"]) for each in toy.results()] == [("error", True)]
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "raise Exception('CUDA_HOME does not exist, unable to compile CUDA op(s)')",
+        "raise OSError('CUDA_HOME environment variable is not set. Please set it to your CUDA install root.')",
+        "import subprocess; subprocess.check_output(['/no/such/cuda/bin/nvcc', '-V'])",
+    ],
+    ids=["deepspeed", "torch", "no-compiler-in-it"],
+)
+def test_an_import_that_finds_no_cuda_toolkit_is_an_error(toy, statement):
+    index = ToyIndex(toy.folder("index"))
+    index.add("lightning", "1.7.0", {"lightning/__init__.py": statement})
+
+    toy("run", "cpu-2", "torch=2.0.0", "lightning=1.7.0", PIP_INDEX_URL=index.url)
+
+    assert [each["status"] for each in toy.results()] == ["error"]
+
+
 def test_a_wheel_that_does_not_fit_its_own_record_is_no_damage(toy):
     index = ToyIndex(toy.folder("index"))
     files = {f"lightning/{name}.py": "A = 1" for name in ("__init__", "longer", "same_size", "gone")}
