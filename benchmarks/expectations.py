@@ -31,6 +31,7 @@ def main() -> None:
     archive, catalogue, probes = Without(Judge(load_matrix()), ()), load_catalogue(), load_probes()
     measured = Adviser(archive, Question())
     parts = [part for stack in archive.stacks if len(stack) <= 2 and (part := measured.part(stack)).finding]
+    parts = [part for part in parts if part.indicated is not Verdict.UNKNOWN]  # a partial run can prove nothing wrong
     tally: Counter[str] = Counter()
     for part in parts:
         archive.left_out = part.asked

@@ -110,16 +110,21 @@ class Expecter:
         return (Verdict.UNKNOWN if cell.missing else Verdict.WORKS) if ran else None
 
     def _carried(self, cell: Assessment, versions: Mapping[str, str]) -> tuple[Problem, ...]:
+        """What broke the cell, as far as it would break these versions too."""
         issues, matrix = self._adviser.issues, self._adviser.matrix
         packages = {
             n: v for part in cell.parts if part.finding for n, v in part.finding.measured.latest.packages.items()
         }
-        return tuple(
+        carried = tuple(
             problem
             for problem in _deciding(cell)
             if problem.known_issue not in issues
             or issues[problem.known_issue].affects(matrix, {**packages, **versions})
         )
+        if self._adviser.question.strict or 2 * _scenarios_in(carried) >= _scenarios_in(_deciding(cell)):
+            return carried
+        # Most of what went wrong is a fault that these versions lack. The caveats decided only beside it.
+        return tuple(problem for problem in carried if not problem.known_issue)
 
     def _from_probes(self, pair: Mapping[str, str]) -> Expectation:
         """A probe is one step in one process on a CPU, so it says nothing of a feature or a GPU."""
@@ -146,6 +151,10 @@ class Expecter:
 
 def _is_of(probe: Probe, name: str, version: str) -> bool:
     return name == "torch" or Version(probe.version) == Version(version)
+
+
+def _scenarios_in(problems: Sequence[Problem]) -> int:
+    return sum(len(problem.scenarios) for problem in problems)
 
 
 def _deciding(assessment: Assessment) -> tuple[Problem, ...]:

@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
+from torchmatrix.advice.archive import Archive
 from torchmatrix.catalogue.releases import load_catalogue
 
 OLD_PINS = "numpy==1.26.4 setuptools==69.5.1"
@@ -148,3 +149,27 @@ def test_a_mend_resolves_with_the_rest_of_the_file_and_has_no_needless_change(as
         for left_out in changes:
             assert ask.check(changed([each for each in changes if each != left_out]), python).expected != "works"
     assert answer.mend or answer.expected != "broken"
+
+
+@pytest.mark.parametrize(
+    ("stack", "words"),
+    [
+        ("torch==1.13.1 deepspeed==0.16.9", "no engine starts"),
+        ("torch==2.0.1 deepspeed==0.16.9", "ZeRO cannot train on torch 2.0"),
+    ],
+)
+def test_a_fault_past_the_import_is_expected_of_a_series_that_was_never_measured(ask, stack, words):
+    answer = ask.check(f"{stack} {OLD_PINS}")
+
+    assert answer.expected == "broken"
+    assert any(words in problem["title"] for problem in answer.problems)
+
+
+def test_the_caveats_of_a_torch_that_is_broken_for_another_reason_break_no_other_torch(ask, monkeypatch):
+    """On torch 2.0, ColossalAI 0.4.0 has a fault that torch 2.1 ends, and two caveats that it has on every torch."""
+    results, left_out = Archive.results, {"torch": "2.1.2", "colossalai": "0.4.0"}
+    monkeypatch.setattr(Archive, "results", lambda self, stack: [] if stack == left_out else results(self, stack))
+
+    answer = ask.check(f"torch==2.1.2 colossalai==0.4.0 {OLD_PINS}")
+
+    assert (answer.expectations[0]["ground"], answer.expected) == ("other-torches", "works")
