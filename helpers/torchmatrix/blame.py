@@ -31,7 +31,7 @@ def is_machine_fault(text: str) -> bool:
 
 
 def import_blames_machine(text: str) -> bool:
-    """An import can also meet a system that is too old or has no CUDA toolkit, or a Python that lacks a module of its own."""
+    """An import can also meet a system that is too old or has no CUDA toolkit, or a Python that lacks a module."""
     return is_machine_fault(text) or bool(_WHILE_IMPORTING.search(text))
 
 
