@@ -115,13 +115,14 @@ class Expecter:
         packages = {
             n: v for part in cell.parts if part.finding for n, v in part.finding.measured.latest.packages.items()
         }
+        deciding = _deciding(cell)
         carried = tuple(
             problem
-            for problem in _deciding(cell)
+            for problem in deciding
             if problem.known_issue not in issues
             or issues[problem.known_issue].affects(matrix, {**packages, **versions})
         )
-        if self._adviser.question.strict or 2 * _scenarios_in(carried) >= _scenarios_in(_deciding(cell)):
+        if self._adviser.question.strict or 2 * _scenarios_in(carried) >= _scenarios_in(deciding):
             return carried
         # Most of what went wrong is a fault that these versions lack. The caveats decided only beside it.
         return tuple(problem for problem in carried if not problem.known_issue)
