@@ -25,6 +25,8 @@ def shorten(folder: Path, judge: Judge) -> int:
 
 def _brief(scenario: Scenario) -> Scenario:
     """All that the judge reads stays, so a known issue that is corrected later still judges it rightly."""
+    if scenario.outcome is Outcome.PASSED:
+        return replace(scenario, observed=None)
     if scenario.outcome is not Outcome.KNOWN_ISSUE:
         return scenario
     others = (each for each in scenario.failures if each.message not in scenario.reason)

@@ -42,8 +42,8 @@ def name_of(result: Result) -> str:
 
 def write_result(result: Result, folder: Path, name: str = "") -> Path:
     head = {"format": FORMAT, **to_json(result)}
-    # One line for each scenario keeps the files small and their diffs readable.
-    scenarios = ",".join(f"\n  {json.dumps(scenario)}" for scenario in head.pop("scenarios"))
+    # One tight line for each scenario keeps the files small and their diffs readable.
+    scenarios = ",".join("\n  " + json.dumps(each, separators=(",", ":")) for each in head.pop("scenarios"))
     lines = [f" {json.dumps(key)}: {json.dumps(value)}," for key, value in head.items()]
     path = folder / (name or name_of(result))
     write_atomically(path, "\n".join(["{", *lines, f' "scenarios": [{scenarios}\n ]', "}", ""]))

@@ -134,7 +134,7 @@ class Scenario:
     measurements: Mapping[str, Any] = field(default_factory=dict)
     failures: tuple[RankFailure, ...] = ()  # the first cause leads
     known_issue: str = ""
-    observed: Optional[Outcome] = None  # the outcome before known issues; None in a file of the first release
+    observed: Optional[Outcome] = None  # the outcome before known issues; None in old files, and for a brief pass
     exception: str = ""  # the class of the first cause, where that was raised
     gap: Optional[Gap] = None
     remark: str = ""  # the end of `reason`, where that is the judge's: a known issue does not fit what was observed

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 from pathlib import Path
 from xml.etree import ElementTree
@@ -201,6 +202,18 @@ def test_a_brief_merge_drops_only_the_tracebacks_of_known_issues(invoke):
     assert known["failures"] == [{"rank": 1, "message": failures[1].message}]
     assert unexplained["failures"][0]["detail"] == "a frame"
     assert contents("results") == first
+
+
+def test_a_brief_pass_is_still_the_pass_that_was_measured(invoke):
+    write("runs", result(dataclasses.replace(PASS, observed=PASS.outcome)))
+
+    invoke(merge, "runs", "--into", "results", "--brief")
+    first = contents("results")
+    invoke(merge, "runs", "--into", "results")
+
+    [stored] = json.loads(first[NAME])["scenarios"]
+    assert stored["outcome"] == "passed" and "observed" not in stored
+    assert list(contents("results")) == [NAME]
 
 
 def test_merge_changes_nothing_on_a_dry_run_or_a_bad_file(invoke):
