@@ -17,7 +17,7 @@ FROZEN = "torch==2.2.2 lightning==2.2.5 numpy==1.26.4 typing_extensions==4.9.0 f
     [
         ("torch==2.5.0 lightning==2.4.0", "same-series"),
         ("torch==2.5.1 pytorch-lightning==2.4.0", "same-series"),
-        ("torch==2.7.0 pytorch-lightning==2.4.0", "other-torches"),
+        (f"torch==1.12.1 pytorch-lightning==1.9.5 {OLD_PINS}", "other-torches"),
         ("torch==1.10.2 pytorch-lightning==1.5.3 numpy<2 setuptools<59 six torchmetrics<0.11", "probes"),
     ],
 )
@@ -86,7 +86,7 @@ def test_a_release_that_does_not_exist_is_unknown(ask):
 
 @pytest.mark.parametrize(
     ("more", "verdict", "expected"),
-    [("", "unknown", "broken"), ("pip==24.0", "broken", "broken"), ("setuptools==69.5.1", "unknown", "works")],
+    [("", "unknown", "broken"), ("pip==24.0", "broken", "broken"), ("setuptools==69.5.1", "works", "works")],
 )
 def test_a_frozen_list_needs_its_setuptools(ask, more, verdict, expected):
     answer = ask.check(f"{FROZEN} {more}")
