@@ -47,6 +47,7 @@ FABRIC = [
 ]
 TRAINER += every_pair(apart=IMPOSSIBLE + TROUBLED, beyond=TRAINER)
 TRAINER.append(Recipe.of("manual", "lr-on-plateau", "resume"))  # stepped by hand, before the checkpoint is written
+TRAINER.append(Recipe.of("manual", "clip-norm", "fp16"))  # clipped by hand, while the gradients are scaled
 FABRIC += every_pair(["fp16", *NOT_IN_FABRIC], apart=IMPOSSIBLE, beyond=FABRIC)
 FABRIC += every_pair(NOT_IN_FABRIC, apart=IMPOSSIBLE, beyond=FABRIC)
 
@@ -115,6 +116,14 @@ class BackwardOutsideAutocast(Learner):
             super().manual_backward(loss)
 
 
+class ClipsBeforeTheStep(Learner):
+    def clip_gradients(self, optimizer, **clipping):
+        self.clipping = clipping
+
+    def on_before_optimizer_step(self, optimizer, *_):
+        super().clip_gradients(optimizer, **self.clipping)
+
+
 @pytest.mark.ranks(2)
 @pytest.mark.feature("trainer", "ddp")
 @pytest.mark.catches("dropped-optimizer-step")
@@ -123,6 +132,7 @@ class BackwardOutsideAutocast(Learner):
     [
         pytest.param(KeepsGradients, ("accumulate", "val-mid-epoch"), id="validation", marks=RunIf(lightning=">=2.1")),
         pytest.param(BackwardOutsideAutocast, ("bf16",), id="autocast"),
+        pytest.param(ClipsBeforeTheStep, ("clip-norm", "fp16"), id="clipping"),
     ],
 )
 def test_manual_optimisation_with_a_workaround(world, learner, options):
