@@ -138,4 +138,7 @@ class ClipsBeforeTheStep(Learner):
 def test_manual_optimisation_with_a_workaround(world, learner, options):
     recipe = Recipe.of("manual", *options)
 
-    assert_same_history(world, recipe, train_with_trainer(world, recipe, learner), train_with_torch(world, recipe))
+    expected = train_with_torch(world, recipe)
+    actual = train_with_trainer(world, recipe, learner)
+
+    assert_same_history(world, recipe, actual, expected)
