@@ -159,6 +159,14 @@ class Adviser:
     def _stacks(self) -> list[dict[str, str]]:
         return self.archive.stacks
 
+    @cached_property
+    def _stacks_by_torch_series(self) -> dict[tuple[int, ...], list[dict[str, str]]]:
+        grouped: dict[tuple[int, ...], list[dict[str, str]]] = {}
+        for stack in self._stacks:
+            if "torch" in stack:
+                grouped.setdefault(series(stack["torch"]), []).append(stack)
+        return grouped
+
     def _find(self, stack: Mapping[str, str]) -> Part:
         exact = self.best(stack)
         if exact and not exact[0].doubt:
@@ -171,7 +179,8 @@ class Adviser:
     def _neighbours(self, stack: Mapping[str, str]) -> list[dict[str, str]]:
         """The nearest first."""
         ranked = []
-        for other in (other for other in self._stacks if len(other) == len(stack) and key_of(other) != key_of(stack)):
+        near = self._stacks_by_torch_series.get(series(stack["torch"]), []) if "torch" in stack else self._stacks
+        for other in (other for other in near if len(other) == len(stack) and key_of(other) != key_of(stack)):
             twins = [next((other[n] for n in self.names_of(name) if n in other), "") for name in stack]
             pairs = list(zip(stack.values(), twins))
             if all(twin and series(twin) == series(version) for version, twin in pairs):
