@@ -34,6 +34,18 @@ def test_the_newest_torch_is_in_sight(visit, width):
     expect(newest).to_be_in_viewport(ratio=1)
 
 
+@pytest.mark.parametrize("width", [1280, 360])
+def test_each_square_stands_below_its_torch(visit, width):
+    table = visit(viewport={"width": width, "height": 800}).locator("#grids table").first
+    edges = "cells => cells.map(cell => cell.getBoundingClientRect().left)"
+
+    for row in table.locator("tbody tr").all():
+        row.scroll_into_view_if_needed()
+        headings = table.locator("thead th").evaluate_all(edges)
+        assert row.locator("th, td").evaluate_all(edges) == headings
+    assert len(set(headings)) > 10
+
+
 def test_every_page_fits_a_phone(visit, site):
     page = visit(f"index.html#cell={CELL}", viewport={"width": 320, "height": 700})
     expect(page.get_by_role("dialog")).to_be_visible()
