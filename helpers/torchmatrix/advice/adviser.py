@@ -179,7 +179,7 @@ class Adviser:
     def _neighbours(self, stack: Mapping[str, str]) -> list[dict[str, str]]:
         """The nearest first."""
         ranked = []
-        near = self._stacks_by_torch_series.get(series(stack["torch"]), []) if "torch" in stack else self._stacks
+        near = self._stacks_by_torch_series.get(series(stack["torch"]), [])
         for other in (other for other in near if len(other) == len(stack) and key_of(other) != key_of(stack)):
             twins = [next((other[n] for n in self.names_of(name) if n in other), "") for name in stack]
             pairs = list(zip(stack.values(), twins))
