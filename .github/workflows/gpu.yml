@@ -98,8 +98,8 @@ jobs:
         id: shard
         env:
           SHARD: ${{ matrix.shard }}
-        # Status 3, nothing ran, is right for a shard of known-broken cells. The report's check tells it from a
-        # missing GPU, which leaves no results.
+        # Status 3, no answer, is right for a shard of known-broken cells. The report's check tells it from a fault of
+        # the machine, such as a missing GPU.
         run: |
           read -ra selectors <<< "$SELECTORS"
           torchmatrix run "$TARGET" "${selectors[@]}" --shard "$SHARD" --results runs || [[ $? == 3 ]]

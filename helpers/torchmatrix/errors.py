@@ -11,7 +11,12 @@ class Exit(enum.IntEnum):
     OK = 0
     RED = 1
     BAD_INPUT = 2
-    NOTHING_RAN = 3
+    NOTHING_RAN = 3  # no answer, or a fault of the machine
+
+    @classmethod
+    def of(cls, *, bad: object, good: object) -> Exit:
+        """A bad finding stands whatever else happened. Without one, only a whole answer is good."""
+        return cls.RED if bad else cls.OK if good else cls.NOTHING_RAN
 
 
 class TorchmatrixError(Exception):
@@ -28,6 +33,8 @@ class BadInput(TorchmatrixError):
 
 class MachineFault(TorchmatrixError):
     """The network, the disk or a missing tool. It says nothing about the versions."""
+
+    status = Exit.NOTHING_RAN
 
 
 class MissingHardware(TorchmatrixError):

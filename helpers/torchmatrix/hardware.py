@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import platform
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 SIMULATED = "Simulated GPU"
+_ASK_THE_DRIVER = """
+import ctypes, uuid
+cuda, count, device = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_int()
+name = ctypes.create_string_buffer(16)
+cuda.cuInit(0), cuda.cuDeviceGetCount(ctypes.byref(count))
+for place in range(count.value):
+    cuda.cuDeviceGet(ctypes.byref(device), place), cuda.cuDeviceGetUuid(name, device)
+    print(f"GPU-{uuid.UUID(bytes=name.raw)}")
+"""
 
 
 @dataclass(frozen=True)
@@ -60,13 +71,19 @@ def find_gpus() -> Inventory:
     if answer.returncode:
         said = (answer.stdout + answer.stderr).strip().partition("\n")[0]
         return Inventory((), f"nvidia-smi failed: {said}")
-    installed = _parse(answer.stdout)
+    installed = _in_cudas_order(_parse(answer.stdout))
     setting = os.environ.get("CUDA_VISIBLE_DEVICES")
     visible = installed if setting is None else visible_gpus(installed, setting)
     hidden = len(installed) - len(visible)
     notes = [f"CUDA_VISIBLE_DEVICES hides {hidden}"] if hidden > 0 else []
     notes += ["NCCL does not run on MIG slices, so each serves one rank alone"] if any(g.mig for g in visible) else []
     return Inventory(tuple(visible), "; ".join(notes))
+
+
+def make_gpu_devices() -> None:
+    """CUDA's first use after a boot makes them, with privileges that an isolated command has given up."""
+    if shutil.which("nvidia-smi") and not os.path.exists("/dev/nvidia-uvm"):
+        _ask_the_driver()
 
 
 def simulated_gpus(count: int) -> Inventory:
@@ -80,14 +97,18 @@ def visibility_variables(gpus: Sequence[Gpu]) -> dict[str, str]:
 
 
 def visible_gpus(installed: Sequence[Gpu], setting: str) -> list[Gpu]:
-    """Reads CUDA_VISIBLE_DEVICES as CUDA does: indices or UUID prefixes, up to the first invalid entry."""
+    """Reads CUDA_VISIBLE_DEVICES as CUDA does: places in this list or UUID prefixes, up to the first invalid entry."""
     visible: list[Gpu] = []
     for entry in map(str.strip, setting.split(",")):
         if entry.startswith("MIG-") and installed:
             host = installed[0]
             matches = [Gpu(entry, entry, f"{host.name} MIG", host.driver, host.capability, mig=True)]
         else:
-            matches = [g for g in installed if entry == g.index or (entry[:4] == "GPU-" and g.uuid.startswith(entry))]
+            matches = [
+                gpu
+                for place, gpu in enumerate(installed)
+                if entry == str(place) or (entry[:4] == "GPU-" and gpu.uuid.startswith(entry))
+            ]
         if len(matches) != 1:
             break
         if matches[0] in visible:
@@ -116,6 +137,27 @@ def describe(gpus: Sequence[Gpu]) -> dict[str, Any]:
         "gpus": [gpu.name for gpu in gpus],
         "driver": gpus[0].driver if gpus else "",
     }
+
+
+def _in_cudas_order(installed: list[Gpu]) -> list[Gpu]:
+    """nvidia-smi counts in PCI order, and CUDA by default puts the fastest first, by a rule that is its own.
+
+    So among mixed GPUs the driver is asked. Where it does not answer, the newest architecture counts as the fastest.
+    """
+    if os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({gpu.name for gpu in installed}) < 2:
+        return installed
+    said = _ask_the_driver()
+    by_age = sorted(installed, key=lambda gpu: gpu.capability, reverse=True)
+    return sorted(by_age, key=lambda gpu: said.index(gpu.uuid) if gpu.uuid in said else len(said))
+
+
+def _ask_the_driver() -> str:
+    """Each GPU's UUID, in CUDA's order."""
+    environ = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        command = [sys.executable, "-I", "-c", _ASK_THE_DRIVER]
+        return subprocess.run(command, env=environ, capture_output=True, text=True, timeout=60).stdout
+    return ""
 
 
 def _query(program: str, fields: str) -> subprocess.CompletedProcess[str]:

@@ -13,6 +13,7 @@ import sys
 import time
 
 NOT_STARTED = 127  # as in a shell
+WATCHED = {signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT}
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _SECONDS_TO_CLEAN_UP = 5
@@ -59,9 +60,9 @@ def _set(option: int, value: int) -> None:
         ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
 
 
-def _keep(parent: int, command: list[str]) -> int:
-    watched = {signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT}
-    signal.pthread_sigmask(signal.SIG_BLOCK, watched)
+def keep(parent: int, command: list[str]) -> int:
+    """Runs the command, ends all that it left, and returns its status."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, WATCHED)
     adopt_orphans()
     signal_when_parent_dies(signal.SIGTERM)
     if os.getppid() != parent:
@@ -74,7 +75,7 @@ def _keep(parent: int, command: list[str]) -> int:
         return NOT_STARTED
     status = None
     # Ctrl-C reaches the command by itself, which may well go on, as a shell does.
-    while status is None and signal.sigwait(watched) not in (signal.SIGTERM, signal.SIGHUP):
+    while status is None and signal.sigwait(WATCHED) not in (signal.SIGTERM, signal.SIGHUP):
         status = _reap(child)
     if status is None:
         status = _stop(child)
@@ -100,7 +101,7 @@ def _stop(child: int) -> int:
     return -signal.SIGKILL if status is None else status
 
 
-def _end_as(status: int) -> None:
+def end_as(status: int) -> None:
     if status < 0:
         import resource
 
@@ -113,4 +114,4 @@ def _end_as(status: int) -> None:
 
 
 if __name__ == "__main__":
-    _end_as(_keep(int(sys.argv[1]), sys.argv[2:]))
+    end_as(keep(int(sys.argv[1]), sys.argv[2:]))

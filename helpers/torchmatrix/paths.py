@@ -16,6 +16,7 @@ SHIPPED_REQUIREMENTS = (_ROOT / "requirements").resolve()
 SHIPPED_SCENARIOS = (_ROOT / "tests" / "scenarios").resolve()
 PUBLISHED_RESULTS = _ROOT / "results"
 DEFAULT_RESULTS = Path("runs")
+CACHE_DATA = "torchmatrix-data"  # the subfolder of the cache that holds all but the environments
 
 
 def requirements() -> Path:

@@ -12,7 +12,7 @@ from packaging.version import InvalidVersion, Version
 from torchmatrix import paths
 from torchmatrix.errors import BadInput
 from torchmatrix.judge.judge import Judge
-from torchmatrix.readers.result_files import read_result
+from torchmatrix.readers.result_files import read_result, result_files
 from torchmatrix.results.record import Result
 
 Key = frozenset[tuple[str, Version]]
@@ -40,11 +40,7 @@ class Archive:
         self._files: dict[Key, list[Path]] = {}
         self._read: dict[Path, Result] = {}
         self._declared: dict[tuple[str, str], str] = {}
-        for place in own:
-            if not place.exists():
-                raise BadInput(f"There is no {place}. Give --results a folder of result files.")
-        places = [*([paths.PUBLISHED_RESULTS] if published else []), *own]
-        for file in sorted({file for place in places for file in ([place] if place.is_file() else _below(place))}):
+        for file in result_files([*([paths.PUBLISHED_RESULTS] if published else []), *own]):
             self._index(file)
         # Training code writes to a folder of this name too, so here a foreign file is no error, and no tree is walked.
         for folder in () if own else (paths.DEFAULT_RESULTS, paths.DEFAULT_RESULTS / "portability"):
@@ -90,10 +86,6 @@ class Archive:
             self._read[file] = self.judge.apply(read_result(file))
             self._published |= {id(self._read[file])} if paths.PUBLISHED_RESULTS in file.parents else set()
         return self._read[file]
-
-
-def _below(folder: Path) -> list[Path]:
-    return list(folder.rglob("*.json"))
 
 
 def _key_or_none(stack: Mapping[str, str]) -> Key | None:

@@ -11,6 +11,7 @@ import sys
 import click
 
 from torchmatrix.errors import Exit
+from torchmatrix.results.scrub import without_secrets
 
 _COMMANDS = ("test", "compare", "check")
 _MOST_SHOWN = 200_000  # characters. GitHub drops a step's summary that is over 1 MiB
@@ -27,7 +28,7 @@ def main() -> int:
         click.echo(f"torchmatrix: cannot read the action's inputs: {error}. Correct them in the workflow.", err=True)
         return Exit.BAD_INPUT
     status, output = _run(words)
-    shown = f"$ torchmatrix {shlex.join(words)}\n{output[-_MOST_SHOWN:]}"
+    shown = without_secrets(f"$ torchmatrix {shlex.join(words)}\n{output[-_MOST_SHOWN:]}")
     fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", shown)))
     ending = {Exit.OK: "good", Exit.BAD_INPUT: "bad input", Exit.NOTHING_RAN: "no answer"}
     title = f"### torchmatrix {command}: {next((word for code, word in ending.items() if code == status), 'bad')}"

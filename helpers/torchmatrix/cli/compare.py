@@ -17,6 +17,7 @@ from torchmatrix.judge.training import sentences
 from torchmatrix.judge.training.answer import TrainingAnswer
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.report.training_page import require_free_page, write_training_page
+from torchmatrix.session.isolation.sandbox import Permissions
 from torchmatrix.session.runner import Session
 
 
@@ -40,6 +41,15 @@ from torchmatrix.session.runner import Session
 @click.option(
     "--store-budget", default="10GB", show_default=True, metavar="SIZE", help="For OLD's weights and gradients."
 )
+@click.option("--network", is_flag=True, help="Let the command reach the network. Trackers stay offline.")
+@click.option(
+    "--writable",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    metavar="PATH",
+    help="One more folder in which each run may write. Your files there stay as they are.",
+)
+@click.option("--no-isolation", is_flag=True, help="For a machine that is thrown away: writes outside the folder last.")
 @options.simulate_option
 @options.json_option
 def command(
@@ -47,6 +57,9 @@ def command(
     words: tuple[str, ...],
     out: Path | None,
     store_budget: str,
+    network: bool,
+    writable: tuple[Path, ...],
+    no_isolation: bool,
     simulate_gpus: bool,
     as_json: bool,
     **asked: Any,
@@ -69,6 +82,7 @@ def command(
     if out:
         require_free_page(out)
     session = Session(load_matrix(), options.setup_for_commands(simulate_gpus), Terminal(on_stderr=True))
+    asked["permissions"] = Permissions(network, writable, not no_isolation)
     question = TrainingQuestion(sides[0], sides[1], words, store_budget=parse_size(store_budget), **asked)
     answer = compare_training(session, question)
     page = write_training_page(answer, words, out) if out else None

@@ -17,7 +17,7 @@ from torchmatrix.environments.installer import run_uv
 from torchmatrix.environments.interpreters import find_interpreter
 from torchmatrix.environments.locking import stale_cells
 from torchmatrix.environments.resolver import Resolver, on_locked_platform
-from torchmatrix.errors import MachineFault, TorchmatrixError
+from torchmatrix.errors import Exit, MachineFault, TorchmatrixError
 from torchmatrix.matrix.definition import Matrix, load_matrix
 from torchmatrix.matrix.known_issues import load_known_issues
 from torchmatrix.session.setup import chosen_torch_build
@@ -28,7 +28,7 @@ _ONE_TORCH = 7 * GB
 
 @click.command("doctor")
 def command() -> None:
-    """Check the interpreters, the index, the disk, the GPUs and the locks. Exits 1 if one of them would stop a run."""
+    """Check the interpreters, the index, the disk, the GPUs and the locks. Exits 3 if one of them would stop a run."""
     matrix, cache = load_matrix(), Cache.from_settings()
     checks: dict[str, Callable[[], str]] = {
         "system": _system,
@@ -49,7 +49,7 @@ def command() -> None:
         except (TorchmatrixError, OSError) as error:
             click.echo(f"PROBLEM  {name:12} {error}")
             healthy = False
-    raise SystemExit(0 if healthy else 1)
+    raise SystemExit(Exit.OK if healthy else MachineFault.status)
 
 
 def _system() -> str:

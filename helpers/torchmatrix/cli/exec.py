@@ -59,7 +59,8 @@ def command(
     torchmatrix exec torch=2.1.2 lightning=2.1.4 -- python train.py
     torchmatrix exec torch=2.1 lightning --with timm -- python -c "import model"
 
-    In one cell, the streams and the exit status are the command's. In many: 0, all ended well; 1, not all.
+    In one cell, the streams and the exit status are the command's. In many: 0, all ended well; 1, one did not; 3, the
+    machine failed.
     """
     if not selectors:
         raise BadInput("Say which cells, as in: torchmatrix exec torch=2.1.2 -- python train.py")
@@ -85,7 +86,8 @@ def command(
             _show(terminal, ended[-1])
     finally:
         _summarise(terminal, ended, simulate_gpus)
-    raise SystemExit(Exit.OK if all(each.outcome is Ended.OK for each in ended) else Exit.RED)
+    outcomes = {each.outcome for each in ended}
+    raise SystemExit(Exit.of(bad=outcomes - {Ended.OK, Ended.ERROR}, good=Ended.ERROR not in outcomes))
 
 
 def _show(terminal: Terminal, execution: Execution) -> None:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import signal
+import stat
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import click
@@ -18,7 +22,8 @@ from torchmatrix.errors import Exit
 from torchmatrix.judge.judge import Judge
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.readers.errors import read_error
-from torchmatrix.readers.pasted_text import read_stream, read_text
+from torchmatrix.readers.logs import excerpt
+from torchmatrix.readers.pasted_text import as_text, opened
 from torchmatrix.wording import label
 
 
@@ -28,14 +33,13 @@ from torchmatrix.wording import label
 def command(file: str, as_json: bool) -> None:
     """Name the version fault behind a traceback or a bug report, and its mend.
 
-    Without FILE it reads standard input.
+    Without FILE it reads standard input. A pipe is read to its end, and shown on standard error as it comes.
 
     Exit status: 0, a cause was found; 2, bad input; 3, the error is not known to be about versions.
     """
     source = "standard input" if file == "-" else file
-    if file == "-" and sys.stdin.isatty():
-        say("Paste the error, and then press Ctrl-D.", err=True)
-    text = read_stream(sys.stdin.buffer, source) if file == "-" else read_text(Path(file))
+    with opened(Path(file)) if file != "-" else contextlib.nullcontext(sys.stdin.buffer) as stream:
+        text = as_text(excerpt(_chunks(stream.fileno())), source)
     matrix = load_matrix()
     error = read_error(matrix, text, source, {"torch", *matrix.distributions, *load_catalogue().names})
     answer = explain(Adviser(Archive(Judge(matrix), ()), Question()), error)
@@ -44,6 +48,26 @@ def command(file: str, as_json: bool) -> None:
     else:
         _print(answer)
     raise SystemExit(Exit.OK if answer.causes else Exit.NOTHING_RAN)
+
+
+def _chunks(descriptor: int) -> Iterator[bytes]:
+    """A pipe's writer may be a training, which dies if nobody reads on. So nothing stops this before the pipe's end."""
+    if os.isatty(descriptor):
+        say("Paste the error, and then press Ctrl-D.", err=True)
+    mode = os.fstat(descriptor).st_mode
+    is_live = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+    if is_live:  # Ctrl-C reaches the training too, which may still have to save its work and say so
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    while chunk := os.read(descriptor, 1 << 16):
+        if is_live:
+            with contextlib.suppress(OSError):  # whoever watched has gone
+                _show(chunk)
+        yield chunk
+
+
+def _show(chunk: bytes) -> None:
+    while chunk:
+        chunk = chunk[os.write(sys.stderr.fileno(), chunk) :]
 
 
 def _print(answer: Explained) -> None:

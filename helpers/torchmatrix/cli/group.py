@@ -8,7 +8,8 @@ import sys
 import click
 
 from torchmatrix.cli import interrupted
-from torchmatrix.errors import BadInput, Exit, TorchmatrixError, did_you_mean
+from torchmatrix.errors import BadInput, MachineFault, TorchmatrixError, did_you_mean
+from torchmatrix.results.scrub import without_secrets
 
 # Each is `command` in the module of its name. That is imported on use, so each pays only for its own dependencies.
 COMMANDS = (
@@ -57,11 +58,11 @@ def dispatch() -> None:
     try:
         _torchmatrix(prog_name="torchmatrix")
     except TorchmatrixError as error:
-        click.echo(f"torchmatrix: {error}", err=True)
+        click.echo(f"torchmatrix: {without_secrets(str(error))}", err=True)
         sys.exit(error.status)
     except OSError as error:
         place = f" ({error.filename})" if error.filename else ""
         click.echo(
             f"torchmatrix: {error.strerror or error}{place}. Check the path, its permissions and the disk.", err=True
         )
-        sys.exit(Exit.RED)
+        sys.exit(MachineFault.status)

@@ -24,6 +24,6 @@ def main(words: tuple[str, ...]) -> None:
             continue
         bad = done.returncode not in (Exit.OK, Exit.NOTHING_RAN)
         said = done.stdout + done.stderr
-        click.echo(f"{json.dumps(file)}: {said if bad else said.splitlines()[0]}")
+        click.echo(f"{json.dumps(file)}: {said if bad else said.partition(chr(10))[0]}")
         failed |= bad
     sys.exit(Exit.RED if failed else Exit.OK)

@@ -24,9 +24,7 @@ from torchmatrix.readers.result_files import require_results
     metavar="DIR",
     help="The folder to change.  [default: the checkout's results/]",
 )
-@click.option(
-    "--brief", is_flag=True, help="Then drop the tracebacks of known issues, from every result in the folder."
-)
+@click.option("--brief", is_flag=True, help="Then drop the tracebacks of known issues, from the folder's results.")
 @click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 def command(sources: tuple[Path, ...], into: Path | None, brief: bool, dry_run: bool) -> None:
     """Bring the result files in SOURCES into the published results.

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from torchmatrix.cli import options
-from torchmatrix.cli.terminal import Terminal
+from torchmatrix.cli.terminal import NO_ANSWER, Terminal
 from torchmatrix.errors import Exit
 from torchmatrix.experiments.measuring import Measurer
 from torchmatrix.experiments.portability import checkpoint_kinds, exchange_checkpoints
@@ -45,7 +45,8 @@ def command(selectors: tuple[str, ...], target: str, results: Path) -> None:
     terminal.line(f"\nResult files are in {request.results}")
     status = exit_status(ended)
     if status is Exit.NOTHING_RAN:
-        terminal.line("Nothing ran, so nothing is shown to work. Check the target and the selectors.", "bold yellow")
+        nothing = "Nothing ran, so nothing is shown to work. Check the target and the selectors."
+        terminal.line(NO_ANSWER if any(each.met_errors for each in ended) else nothing, "bold yellow")
     raise SystemExit(status)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from torchmatrix.listener import Listener
+from torchmatrix.results.scrub import in_all_text, without_secrets
 
 _WIDTH = 110
 
@@ -54,9 +55,9 @@ def say_json(data: Any) -> None:
     def keys_of(record: Any) -> dict[str, Any]:
         return {field.name.rstrip("_"): getattr(record, field.name) for field in dataclasses.fields(record)}
 
-    click.echo(json.dumps(data, indent=1, default=keys_of))
+    click.echo(json.dumps(in_all_text(json.loads(json.dumps(data, default=keys_of)), without_secrets), indent=1))
 
 
 def _harmless(text: str) -> str:
-    """Text from a file or a script is never a terminal command."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    """Text from a file or a script is never a terminal command, and a job's log is often public."""
+    return "".join(character if character.isprintable() else " " for character in without_secrets(text))

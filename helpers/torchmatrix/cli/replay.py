@@ -26,7 +26,7 @@ def command(names: tuple[str, ...], target: str, only_list: bool) -> None:
     """Run a scenario on both sides of each real upstream regression, or of those in NAMES.
 
     One is caught if its scenario goes wrong in the recorded way in the bad cell, and passes in the good one.
-    Exits 1 unless all are caught.
+    Exit status: 0, all are caught; 1, one is not; 3, one could not be run.
     """
     matrix, terminal = load_matrix(), Terminal()
     chosen = choose_regressions(load_regressions(matrix), names)
@@ -39,7 +39,8 @@ def command(names: tuple[str, ...], target: str, only_list: bool) -> None:
         _show(terminal, matrix, regression, replayed)
     caught = sum(replayed.catch is Catch.CAUGHT for replayed in replays)
     terminal.line(f"\n{caught} of {len(chosen)} regressions caught")
-    raise SystemExit(Exit.RED if caught < len(chosen) else Exit.OK if chosen else Exit.NOTHING_RAN)
+    catches = {replayed.catch for replayed in replays}
+    raise SystemExit(Exit.of(bad=catches - {Catch.CAUGHT, Catch.UNTESTED}, good=catches == {Catch.CAUGHT}))
 
 
 def _show(terminal: Terminal, matrix: Matrix, regression: Regression, replayed: Replayed) -> None:

@@ -17,6 +17,7 @@ from torchmatrix.report.markdown import with_findings
 from torchmatrix.report.pictures import grid_picture
 from torchmatrix.report.site import printable, write_site
 from torchmatrix.results.files import write_atomically
+from torchmatrix.results.own_files import require_free
 
 _PATH = click.Path(path_type=Path)
 _FOLDER = click.Path(path_type=Path, file_okay=False)
@@ -48,5 +49,7 @@ def _rewrite_readme(built: Report) -> None:
     except (FileNotFoundError, UnicodeError):
         raise BadInput(f"There is no {_README} in UTF-8 here. Run --readme in the repository's root.") from None
     new = with_findings(old, built, _PICTURE.as_posix())
-    write_atomically(_PICTURE, printable(grid_picture(built)))
-    write_atomically(_README, new)
+    picture = printable(grid_picture(built))
+    require_free(_PICTURE, lambda svg: b"against each version of torch" in svg, "the folder")
+    write_atomically(_PICTURE, picture)
+    write_atomically(_README.resolve(), new)

@@ -11,7 +11,7 @@ import click
 
 from torchmatrix import paths
 from torchmatrix.cli import options
-from torchmatrix.cli.terminal import Terminal
+from torchmatrix.cli.terminal import NO_ANSWER, Terminal
 from torchmatrix.errors import BadInput, Exit
 from torchmatrix.experiments.measuring import Measurer
 from torchmatrix.experiments.request import Request, parse_shard, split_arguments
@@ -67,7 +67,7 @@ def command(
     torchmatrix run cpu-2 torch=2.1.2 pytorch-lightning=2.0 --patches
     torchmatrix run cpu-2 --here
 
-    Exit status: 0, all as expected; 1, a red outcome; 2, bad input; 3, nothing ran.
+    Exit status: 0, all as expected; 1, a red outcome; 2, bad input; 3, nothing ran, or the machine failed.
     """
     selectors, scenarios, pytest_args = split_arguments(words)
     setup = Setup(Target.parse(target), extra_pins=not no_extra_pins, **settings)
@@ -89,7 +89,8 @@ def command(
         _summarise(terminal, measurer, ended)
     status = exit_status(list(ended.values()))
     if status is Exit.NOTHING_RAN:
-        terminal.line(f"Nothing ran, so nothing is shown to work. {_what_to_check(measurer, cells)}", "bold yellow")
+        nothing = f"Nothing ran, so nothing is shown to work. {_what_to_check(measurer, cells)}"
+        terminal.line(NO_ANSWER if any(each.met_errors for each in ended.values()) else nothing, "bold yellow")
     raise SystemExit(status)
 
 

@@ -39,4 +39,4 @@ def command(selectors: tuple[str, ...], seed: int | None, tries: int, target: st
             terminal.line(f"  add this case: {scenario.id}\n    {first_line(scenario.reason)}", "red")
         tried, found = tried + searched.tried, found + len(searched.found)
     terminal.line(f"{count(found, 'case')} to add, which no known issue explains")
-    raise SystemExit(Exit.RED if found else Exit.OK if tried else Exit.NOTHING_RAN)
+    raise SystemExit(Exit.of(bad=found, good=tried))

@@ -15,10 +15,12 @@ from torchmatrix.experiments.surface import Traced, trace_surface
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.surface import load_surfaces
 from torchmatrix.results.files import write_atomically
+from torchmatrix.results.own_files import require_free
 from torchmatrix.session.setup import Setup
 from torchmatrix.target import Target
 
 _TARGET = "cpu-8"
+_SIGNATURE = "`torchmatrix surface` writes this page."
 
 
 @click.command("surface")
@@ -29,6 +31,8 @@ def command(libraries: tuple[str, ...], out: Path | None) -> None:
     surfaces = {surface.library: surface for surface in load_surfaces()}
     if unknown := next((name for name in libraries if name not in surfaces), None):
         raise BadInput(f"The scenarios of {unknown!r} have no surface.toml. {did_you_mean(unknown, surfaces)}")
+    for page in [out / f"{library}.md" for library in libraries or surfaces] if out else ():
+        require_free(page, lambda text: _SIGNATURE.encode() in text, "--out")
     terminal = Terminal()
     measurer = Measurer(load_matrix(), Request(Setup(Target.parse(_TARGET))), terminal)
     for library in libraries or surfaces:
@@ -53,7 +57,7 @@ def _summary(traced: Traced) -> str:
 
 def _page(traced: Traced) -> Iterator[str]:
     yield from (f"# The surface of {traced.library}", "", _summary(traced), "")
-    yield "`torchmatrix surface` writes this page. [Scenarios](../README.md#the-surface) gives the method."
+    yield f"{_SIGNATURE} [Scenarios](../README.md#the-surface) gives the method."
     yield from ("", "| class or option | scenario, or why there is none |", "|---|---|")
     for item in traced.items:
         why = f"not counted: {item.no_effect}" if item.no_effect else ""

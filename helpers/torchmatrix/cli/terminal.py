@@ -16,7 +16,9 @@ from rich.text import Text
 
 from torchmatrix.listener import Listener
 from torchmatrix.results.record import Hardware, Outcome, Result, Scenario, Status
+from torchmatrix.results.scrub import without_secrets
 
+NO_ANSWER = "An error of the machine or of torchmatrix left this unanswered. It says nothing about the versions."
 _MOST_FAILURES_SHOWN = 12  # of one cell
 _SECONDS_BETWEEN_LINES = 15  # of progress, where the output is a log
 
@@ -33,7 +35,7 @@ class Terminal(Listener):
     def line(self, text: str = "", style: str = "") -> None:
         # Text from tests is never a terminal command, and a command to copy is never wrapped.
         plain = "".join(character if character.isprintable() or character == "\n" else " " for character in text)
-        self.console.print(plain, style=style or None, soft_wrap=True)
+        self.console.print(without_secrets(plain), style=style or None, soft_wrap=True)
 
     @contextlib.contextmanager
     def working_on(self, title: str) -> Iterator[None]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from torchmatrix.cli import options
-from torchmatrix.cli.terminal import Terminal
+from torchmatrix.cli.terminal import NO_ANSWER, Terminal
 from torchmatrix.errors import BadInput, Exit
 from torchmatrix.experiments import project_tests
 from torchmatrix.experiments.additions import AdditionsReader
@@ -49,7 +49,7 @@ def command(
     torchmatrix test
     torchmatrix test torch=2.1,2.5 -- -k ddp
 
-    Exit status: 0, all passed; 1, a red outcome; 2, bad input; 3, nothing ran.
+    Exit status: 0, all passed; 1, a red outcome; 2, bad input; 3, nothing ran, or the machine failed.
     """
     folder, matrix, terminal = read_project_folder(project or Path()), load_matrix(), Terminal()
     if not folder.is_package and not any(
@@ -87,9 +87,8 @@ def command(
         f"Result files are in {results}. `torchmatrix report {shlex.quote(str(results))} --out site` shows them."
     )
     if (status := exit_status(list(ended.values()))) is Exit.NOTHING_RAN:
-        terminal.line(
-            "No test ran, so nothing is shown to work. Check pytest's arguments and the skips.", "bold yellow"
-        )
+        nothing = "No test ran, so nothing is shown to work. Check pytest's arguments and the skips."
+        terminal.line(NO_ANSWER if any(each.met_errors for each in ended.values()) else nothing, "bold yellow")
     raise SystemExit(status)
 
 
@@ -100,6 +99,6 @@ def _again(matrix: Matrix, result: Result, settings: list[str], test: str) -> st
             "test",
             *selectors_for(matrix, dict(result.versions)),
             *settings,
-            *(["--", test] if test else []),
+            *(["--", test.partition("[")[0] if "<" in test else test] if test else []),  # its parameters were cleaned
         ]
     )

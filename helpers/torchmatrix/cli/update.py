@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 import click
@@ -18,6 +19,7 @@ from torchmatrix.matrix.definition import Matrix, load_matrix
 from torchmatrix.matrix.locks import Lock
 from torchmatrix.matrix.selectors import selectors_for
 from torchmatrix.results.files import write_atomically
+from torchmatrix.results.own_files import require_free
 from torchmatrix.wording import count
 
 
@@ -40,6 +42,8 @@ from torchmatrix.wording import count
 @click.option("--catalogue", is_flag=True, help="Only refresh the catalogue, which --write does as well.")
 def command(write: bool, wait: int, cells: Path | None, catalogue: bool) -> None:
     """Find releases that the matrix lacks, and propose their cells. Nothing is removed."""
+    if cells is not None:
+        require_free(cells, re.compile(rb"(torch=\d\S*( [\w-]+=\d\S*)*\n)*").fullmatch, "--cells")
     matrix = load_matrix()
     if catalogue or (write and own_folder().is_dir()):
         _refresh_catalogue(matrix)

@@ -47,8 +47,13 @@ class Cache:
         budget = budget or os.environ.get("TORCHMATRIX_DISK_BUDGET")
         return cls(paths.cache(), parse_size(budget) if budget else DEFAULT_BUDGET)
 
+    @property
+    def data(self) -> Path:
+        return self.root / paths.CACHE_DATA
+
     def folder(self, name: str) -> Path:
-        path = self.root / name
+        """The root may hold the user's files too. Only an environment can be told from those by what it holds."""
+        path = (self.root if name == "environments" else self.data) / name
         try:
             path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -69,12 +74,12 @@ class Cache:
 
     def size(self) -> int:
         """Bytes on disk. A file that environments share counts once."""
-        return self._size_of(self.root)
+        return self._size_of(self.data, *self.environments(), *self._discarded())
 
     @staticmethod
-    def _size_of(root: Path) -> int:
+    def _size_of(*roots: Path) -> int:
         inodes: set[int] = set()
-        total, folders = 0, [str(root)]
+        total, folders = 0, list(map(str, roots))
         while folders:
             try:
                 for entry in os.scandir(folders.pop()):
@@ -90,7 +95,7 @@ class Cache:
     def known_size(self) -> int:
         """As `size`, from a running total where that still fits: walking hundreds of environments takes seconds."""
         try:
-            tally = json.loads((self.root / "size.json").read_text())
+            tally = json.loads((self.data / "size.json").read_text())
             if tally["environments"] == sorted(path.name for path in self.environments()):
                 return int(tally["bytes"]) + self._size_of(self.folder("metadata"))
         except (OSError, ValueError, LookupError, TypeError, OverflowError):
@@ -100,7 +105,7 @@ class Cache:
     def remember_size(self, size: int) -> None:
         names = sorted(path.name for path in self.environments())
         tally = {"environments": names, "bytes": size - self._size_of(self.folder("metadata"))}
-        write_atomically(self.root / "size.json", json.dumps(tally))
+        write_atomically(self.data / "size.json", json.dumps(tally))
 
     def free(self) -> int:
         return shutil.disk_usage(self.folder("environments")).free
@@ -125,8 +130,7 @@ class Cache:
 
     def clear_leftovers(self) -> None:
         """Removes what killed installs left. Call it while holding `changing`."""
-        unfinished = [path for path in self.folder("environments").iterdir() if not (path / READY).exists()]
-        for path in [*self.folder("building").iterdir(), *unfinished]:
+        for path in [*self.folder("building").iterdir(), *self._discarded()]:
             shutil.rmtree(path, ignore_errors=True)
 
     def evict(self, environment: Path) -> int | None:
@@ -163,6 +167,11 @@ class Cache:
                 f"{gigabytes(self.budget)} disk budget. Wait for the other runs, or raise it with --disk-budget."
             )
         return size
+
+    def _discarded(self) -> list[Path]:
+        """Environments that lost their mark because they are damaged. Each is named by a digest."""
+        found = (each.parent for each in self.folder("environments").glob("[0-9a-f]" * 16 + "/pyvenv.cfg"))
+        return [path for path in found if not (path / READY).exists()]
 
     def _use_file(self, environment: Path) -> Path:
         return self.folder("in-use") / environment.name

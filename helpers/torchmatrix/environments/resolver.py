@@ -63,7 +63,7 @@ class Resolver:
 
     def __post_init__(self) -> None:
         self.published = LockFolder(self.matrix.folder / "locks")
-        self._downloads = self.environments.cache.root / "metadata"
+        self._downloads = self.environments.cache.data / "metadata"
 
     def lock_for(self, cell: Cell, also: Sequence[str] = (), prefer: Lock | None = None) -> Lock:
         """The cell's lock from the matrix. Where that has none that fits, one resolved now and kept in the cache.

@@ -8,10 +8,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from torchmatrix.blame import is_machine_fault
 from torchmatrix.errors import Exit
 from torchmatrix.experiments.keeping import require_writable
 from torchmatrix.experiments.measuring import Measurer
 from torchmatrix.experiments.run import choose_cells, measure_and_keep
+from torchmatrix.judge.verdicts import exit_status
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.selectors import default_cells
 from torchmatrix.results.record import Outcome, Scenario, Status
@@ -26,10 +28,14 @@ class Tally:
     planted: set[str] = field(default_factory=set)  # "library: fault"
     caught: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     problems: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)  # the machine's or ours, which say nothing about a scenario
     misses: dict[str, str] = field(default_factory=dict)
 
     def add(self, scenario: Scenario) -> None:
         observed = scenario.observed or scenario.outcome
+        if observed is Outcome.ERROR and (is_machine_fault(scenario.reason) or "SIGKILL" in scenario.reason):
+            self.errors.append(f"{scenario.id} could not be run: {scenario.reason}")
+            return
         if "planted" not in scenario.measurements or observed is Outcome.ERROR:
             self.problems.append(f"cannot plant in {scenario.id}: {scenario.reason}")
             return
@@ -46,6 +52,8 @@ class Tally:
 
     @property
     def complaints(self) -> list[str]:
+        if self.errors:  # what was not run would look as if it had escaped
+            return [*self.problems, *self.errors]
         blind = self.passed - self.catching
         return [
             *self.problems,
@@ -55,7 +63,7 @@ class Tally:
 
     @property
     def exit_status(self) -> Exit:
-        return Exit.RED if self.complaints else Exit.OK if self.caught else Exit.NOTHING_RAN
+        return Exit.of(bad=self.problems if self.errors else self.complaints, good=self.caught and not self.errors)
 
 
 def plant_faults(measurer: Measurer) -> Tally:
@@ -78,7 +86,8 @@ def _plant_in(measurer: Measurer, cell: Cell, tally: Tally) -> None:
     request, (baseline, _) = measurer.request, measure_and_keep(measurer, cell)
     if baseline.red:
         red = [f"{scenario.id} {scenario.outcome}" for scenario in baseline.scenarios if scenario.outcome.red]
-        tally.problems.append(f"{cell} is red with no fault planted: {', '.join(red) or baseline.reason}")
+        complaints = tally.problems if exit_status([baseline]) is Exit.RED else tally.errors
+        complaints.append(f"{cell} is red with no fault planted: {', '.join(red) or baseline.reason}")
     # A scenario that an earlier cell has already shown to fail is not planted again.
     fresh = {scenario.id for scenario in baseline.scenarios if scenario.outcome is Outcome.PASSED} - tally.catching
     tally.passed |= fresh
@@ -88,7 +97,7 @@ def _plant_in(measurer: Measurer, cell: Cell, tally: Tally) -> None:
         )
         result = measurer.measure(cell, planting)
         if result.status is not Status.RAN:
-            tally.problems.append(f"{cell} could not be planted: {result.reason}")
+            tally.errors.append(f"{cell} could not be planted: {result.reason}")
         planted = [scenario for scenario in result.scenarios if not scenario.agreed or scenario.id in fresh]
         for scenario in planted:
             tally.add(scenario)

@@ -12,7 +12,7 @@ from pathlib import Path
 from torchmatrix.errors import BadInput
 from torchmatrix.matrix.locks import digest_of
 from torchmatrix.readers.result_files import read_result
-from torchmatrix.results.files import name_of, write_result
+from torchmatrix.results.files import has_our_name, name_of, write_result
 from torchmatrix.results.merging import supersedes
 from torchmatrix.results.record import Result
 
@@ -40,14 +40,13 @@ def keep(result: Result, folder: Path) -> Path | None:
     folder.mkdir(parents=True, exist_ok=True)
     plain = folder / name_of(result)
     with _one_at_a_time(folder):
-        beside = {path: earlier for path in folder.glob(f"{plain.stem}.????????.json") if (earlier := _read(path))}
-        earlier = _read(plain)
-        if earlier is None or _replaces(result, earlier):
+        own = {path: earlier for path in folder.glob(f"{plain.stem}*.json") if (earlier := _own_result(path, plain))}
+        beside = {path: earlier for path, earlier in own.items() if path != plain}
+        if _replaces(result, own[plain]) if plain in own else not os.path.lexists(plain):
             path = plain
-        elif result.says_something:
-            path = next((path for path, each in beside.items() if _replaces(result, each)), None) or plain.with_suffix(
-                f".{digest_of(repr(result))[:8]}.json"
-            )
+        elif result.says_something or plain not in own:
+            replaced = (path for path, each in beside.items() if _replaces(result, each))
+            path = next(replaced, None) or plain.with_suffix(f".{digest_of(repr(result))[:8]}.json")
         else:
             return None
         write_result(result, folder, path.name)
@@ -64,11 +63,13 @@ def _replaces(later: Result, earlier: Result) -> bool:
     return supersedes(later, earlier)
 
 
-def _read(path: Path) -> Result | None:
+def _own_result(path: Path, plain: Path) -> Result | None:
+    """None for what is never replaced: a file of a newer format, a damaged one, or one that the user has named."""
     try:
-        return read_result(path)
-    except BadInput:  # missing or damaged, and so no measurement
+        result = read_result(path)
+    except BadInput:
         return None
+    return result if name_of(result) == plain.name and has_our_name(path, result) else None
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from torchmatrix.errors import Exit
 from torchmatrix.experiments import shards
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix
-from torchmatrix.results.record import Evidence, Hardware, Outcome, Result, Status
+from torchmatrix.results.record import Evidence, Hardware, Outcome, Result
 from torchmatrix.target import Target
 from torchmatrix.wording import first_line
 
@@ -27,7 +27,7 @@ class Delivery:
 
     @property
     def exit_status(self) -> Exit:
-        return Exit.RED if self.delivered < self.cells else Exit.OK if self.ran else Exit.NOTHING_RAN
+        return Exit.OK if self.ran and self.delivered == self.cells else Exit.NOTHING_RAN
 
 
 def plan_jobs(matrix: Matrix, cells: Sequence[Cell], most: int) -> list[list[Cell]]:
@@ -82,7 +82,7 @@ def _gap(results: Sequence[Result]) -> str:
         return "has no result"
     if all(result.interrupted for result in results):
         return "was stopped before its end"
-    if all(result.status is Status.ERROR or (result.met_errors and not result.ran) for result in results):
+    if all(result.met_errors for result in results):
         errors = (each.reason for each in results[0].scenarios if each.outcome is Outcome.ERROR)
         return f"met an error: {first_line(next(errors, results[0].reason))}"
     return ""

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchmatrix.judge.old_records import with_observation
 from torchmatrix.readers.result_files import read_results, result_files
-from torchmatrix.results.files import name_of, write_atomically
+from torchmatrix.results.files import as_text, has_our_name, name_of, write_atomically
 from torchmatrix.results.merging import Measured, is_from_the_future, merge_results, oldest_first, supersedes
 from torchmatrix.results.record import PORTABILITY, Result
+from torchmatrix.results.scrub import scrub_stored
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Change:
 
 def publish(sources: Sequence[Path], folder: Path, dry_run: bool = False) -> Change:
     """Reads everything before it writes, and writes before it removes, so a bad file or a kill loses nothing."""
-    there = _read(result_files([folder] if folder.exists() else []))
+    there = published_in(folder)
     known = {path.resolve() for path in there}
     offered = _read([path for path in result_files(sources) if path.resolve() not in known])
     given = {path: result for path, result in offered.items() if not result.has_changed_rules}
@@ -39,18 +41,17 @@ def publish(sources: Sequence[Path], folder: Path, dry_run: bool = False) -> Cha
     removed = tuple(sorted(there.keys() - taken))
     added = []
     for source in (path for path in reversed(kept) if path in given):
-        result, raw = given[source], source.read_bytes()
-        text = raw.decode(json.detect_encoding(raw))
+        result, text = given[source], _publishable(source)
         place = folder / PORTABILITY if result.portability else folder
-        path = place / name_of(result)
-        if path in taken or (
-            result.selection and not result.is_whole and place == folder
-        ):  # the plain name is for the whole run
-            path = path.with_suffix(f".{hashlib.sha256(text.encode()).hexdigest()[:8]}.json")
+        path, digest = place / name_of(result), hashlib.sha256(text.encode())
+        partial = result.selection and not result.is_whole and place == folder  # the plain name is for the whole run
+        while partial or path in taken or (path not in there and os.path.lexists(path)):
+            path, partial = (place / name_of(result)).with_suffix(f".{digest.hexdigest()[:8]}.json"), False
+            digest.update(b"again")
         taken.add(path)
         added.append(path)
         if not dry_run:
-            write_atomically(path, text)  # as it came, with any keys that this release does not know
+            write_atomically(path, text)
     for path in () if dry_run else set(removed) - taken:
         path.unlink()
     return Change(
@@ -61,6 +62,13 @@ def publish(sources: Sequence[Path], folder: Path, dry_run: bool = False) -> Cha
         from_the_future=tuple(path for path, result in results.items() if is_from_the_future(result)),
         flaky=tuple(_flaky([results[path] for path in kept])),
     )
+
+
+def published_in(folder: Path) -> dict[Path, Result]:
+    """Those that are where a merge puts them. What the user keeps under another name or in a subfolder is theirs."""
+    found = _read([path for place in (folder, folder / PORTABILITY) for path in place.glob("*torch-*.json")])
+    in_place = {path: result for path, result in found.items() if path.parent == folder or result.portability}
+    return {path: result for path, result in in_place.items() if has_our_name(path, result)}
 
 
 def worth_keeping(results: Iterable[Result]) -> list[Result]:
@@ -81,6 +89,13 @@ def worth_keeping(results: Iterable[Result]) -> list[Result]:
 
 def _read(files: Sequence[Path]) -> dict[Path, Result]:
     return dict(zip(sorted(files), read_results(files)))
+
+
+def _publishable(source: Path) -> str:
+    """As it came, with any keys that this release does not know, unless it holds something private."""
+    raw = source.read_bytes()
+    data = json.loads(raw)
+    return as_text(data) if scrub_stored(data) else raw.decode(json.detect_encoding(raw))
 
 
 def _flaky(results: Sequence[Result]) -> Iterator[str]:

@@ -180,8 +180,8 @@ def _beyond(issue: KnownIssue | None, scenario: Scenario) -> str:
     if (gap.size is None) if gap else _NOT_A_NUMBER.search(scenario.reason):
         asked_for = issue is not None and (issue.nan or "nan" in issue.error.pattern.lower())
         return "" if asked_for else f"It gave NaN or infinity, which {name} does not explain."
-    if issue and gap and gap.severity > issue.max_gap:
-        return f"The gap in {gap.what} is {gap.severity:.1e}, and {name} explains at most {issue.max_gap:g}."
+    if issue and gap and gap.severity > (bound := issue.max_gap(scenario.id, gap.step)):
+        return f"The gap in {gap.what} is {gap.severity:.1e}, and {name} explains at most {bound:g}."
     return ""
 
 

@@ -161,9 +161,10 @@ def harm_of(unexplained: Sequence[Scenario]) -> Harm:
 
 def exit_status(results: Sequence[Result]) -> Exit:
     """Of a run. It is stricter than a verdict: whatever nobody expected is red, in any corner."""
-    if any(result.red for result in results):
-        return Exit.RED
-    return Exit.OK if any(result.ran for result in results) else Exit.NOTHING_RAN
+    wrong = any(each.outcome.went_wrong for result in results for each in result.scenarios)
+    unusable = any(result.status.unusable and not result.known_issue for result in results)
+    whole = any(result.ran for result in results) and not any(result.met_errors for result in results)
+    return Exit.of(bad=wrong or unusable, good=whole)
 
 
 def from_issue(issue: KnownIssue, decides: bool, scenarios: Sequence[Scenario] = ()) -> Problem:

@@ -67,7 +67,8 @@ class KnownIssue:
     intended: bool = False  # a deliberate change of behaviour
     may_hit: tuple[str, ...] = ()  # further ids, which may as well pass
     harm: Harm = Harm.WRONG_RESULTS
-    max_gap: float = math.inf  # the largest difference from the reference that it explains
+    max_gaps: tuple[tuple[str, float], ...] = ()  # ids, and the largest difference that it explains in those
+    max_initial_gap: float | None = None  # takes the place of those, for a difference before training
     nan: bool = False  # it explains values that are NaN or infinite
     workaround_scenarios: tuple[str, ...] = ()  # ids that run the workaround, and pass
     python_probe: str = ""  # where a result has this probe, that decides in place of Python's version
@@ -89,6 +90,12 @@ class KnownIssue:
 
     def may_explain(self, scenario_id: str) -> bool:
         return bool(self._reached.fullmatch(scenario_id))
+
+    def max_gap(self, scenario_id: str, step: int | None = None) -> float:
+        """Of the bounds that are given by scenario, the first that fits."""
+        if step == 0 and self.max_initial_gap:
+            return self.max_initial_gap
+        return next((bound for ids, bound in self.max_gaps if _pattern_of([ids]).fullmatch(scenario_id)), math.inf)
 
     @cached_property
     def packages(self) -> tuple[str, ...]:
@@ -137,14 +144,17 @@ def _issue(table: Any, names: list[str], parts: Mapping[str, str]) -> KnownIssue
             "everyday": bool,
         }
     )
-    checked(
-        table, where, required, {**optional, "harm": str, "max-gap": numbers.Real, "nan": bool, "python-probe": str}
-    )
+    optional.update({"harm": str, "max-gap": object, "max-initial-gap": object, "nan": bool, "python-probe": str})
+    checked(table, where, required, optional)
     for key, choices in (("harm", [harm.value for harm in Harm]), ("python-probe", list(PROBES))):
         if table.get(key, choices[0]) not in choices:
             raise ValueError(f"{key!r} in {where} cannot be {table[key]!r}. {did_you_mean(table[key], choices)}")
-    if isinstance(table.get("max-gap"), bool) or not 0 < table.get("max-gap", 1) <= sys.float_info.max:
-        raise ValueError(f"'max-gap' in {where} must be a number above 0.")
+    gaps = table["max-gap"] if isinstance(table.get("max-gap"), dict) else {"*": table.get("max-gap", 1)}
+    for bound in [*gaps.values(), table.get("max-initial-gap", 1)]:
+        if type(bound) not in (int, float) or not 0 < bound <= sys.float_info.max:
+            raise ValueError(f"'max-gap' in {where} must be a number above 0.")
+    if list(gaps)[-1:] != ["*"]:
+        raise ValueError(f"""'max-gap' in {where} must end with "*", the bound for every other scenario.""")
     # A file from before harms has none. Where nothing says better, the worst is assumed.
     harm = Harm.CHANGED if table.get("intended") else Harm.STOPS if "status" in table else Harm.WRONG_RESULTS
     conditions = table["when"] if isinstance(table["when"], list) else [table["when"]]
@@ -178,7 +188,8 @@ def _issue(table: Any, names: list[str], parts: Mapping[str, str]) -> KnownIssue
         intended=table.get("intended", False),
         may_hit=texts(table.get("may-hit", []), where),
         harm=Harm(table.get("harm", harm)),
-        max_gap=float(table.get("max-gap", math.inf)),
+        max_gaps=tuple((ids, float(bound)) for ids, bound in gaps.items()) if "max-gap" in table else (),
+        max_initial_gap=table.get("max-initial-gap"),
         nan=table.get("nan", False),
         workaround_scenarios=texts(table.get("workaround-scenarios", []), where),
         python_probe=table.get("python-probe", ""),

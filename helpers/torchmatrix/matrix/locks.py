@@ -104,11 +104,12 @@ class LockFolder:
         return Lock(lock.inputs, grown, lock.declared, lock.extra_pins, lock.uninstallable)
 
     def keep_only(self, names: Iterable[str]) -> None:
-        """Removes the locks of other cells, and the hashes that no lock uses."""
+        """Removes the locks that this release wrote for other cells, and the hashes that no lock uses."""
         wanted = {self._path(name) for name in names}
         with FileLock(self.folder / ".writing"):
             for path in set(self.folder.glob("cells/*.txt")) - wanted:
-                path.unlink()
+                if path.read_bytes().startswith(f'# {{"format": {FORMAT}, "inputs"'.encode()):
+                    path.unlink()
             used = {pin for path in self.folder.glob("cells/*.txt") for pin in decoded(path.read_bytes()).split()}
             self._write_hashes({pin: found for pin, found in self._hashes.items() if pin in used})
 

@@ -78,7 +78,10 @@ class Recorder:
 def _verdict(report: pytest.TestReport, of_a_project: bool) -> dict[str, Any]:
     facts = dict(getattr(report, "torchmatrix", {}))
     if of_a_project and report.skipped and hasattr(report, "wasxfail"):
-        return {"outcome": Outcome.UNSUPPORTED, "reason": f"xfail: {report.wasxfail}"}
+        reason = f"xfail: {report.wasxfail}"  # the project's own record of a known issue
+        if report.when != "call":  # as with run=False
+            return {"outcome": Outcome.UNSUPPORTED, "reason": reason}
+        return {**facts, "outcome": Outcome.KNOWN_ISSUE, "observed": Outcome.FAILED, "reason": reason}
     if "outcome" in facts:
         return facts
     if report.passed:

@@ -41,7 +41,9 @@ def simulate_gpus(options: Any) -> None:
         )
     try:
         require_served_torch()
-        environ = gpus.with_simulated_gpus(os.environ, options.tm_max_ranks or _COUNT, native_part(paths.cache()))
+        environ = gpus.with_simulated_gpus(
+            os.environ, options.tm_max_ranks or _COUNT, native_part(paths.cache() / paths.CACHE_DATA)
+        )
     except (TorchmatrixError, OSError) as error:
         raise pytest.UsageError(str(error)) from None
     os.environ.clear()

@@ -12,10 +12,11 @@ from packaging.version import InvalidVersion, Version
 
 from torchmatrix.errors import BadInput
 from torchmatrix.matrix.definition import Matrix
+from torchmatrix.readers.logs import telling_lines
 from torchmatrix.readers.recognise import read_stack
 from torchmatrix.readers.stack import Stack
 
-_LONGEST_LINE, _MOST_LINES = 1000, 5000  # of a longer log, the start and the end are read
+_LONGEST_LINE = 1000
 _PREFIX = re.compile(r"^(?:> ?|\[(?:rank|default) ?\d+\]: ?|E {3}|[│|] |\d{4}-\d\d-\d\dT[\d:.]+Z )+")
 _FRAME = re.compile(r'File "?([^",]+)"?(?:, line |:)\d+|^(\S+\.py):\d+(?::? in |: \w+$)|^(\S+\.py) in \w+\(')
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\](\w+)")
@@ -52,8 +53,7 @@ class PastedError:
 def read_error(matrix: Matrix, text: str, source: str, packages: Collection[str]) -> PastedError:
     if not text.strip():
         raise BadInput(f"{source} is empty. Give the traceback, or the whole bug report.")
-    every = [line for line in text.split("\n") if line.strip()]
-    kept = every if len(every) <= _MOST_LINES else [*every[: _MOST_LINES // 5], *every[-_MOST_LINES * 4 // 5 :]]
+    kept = telling_lines(text)
     lines = [_PREFIX.sub("", line[:_LONGEST_LINE].strip()).strip(" │") for line in kept]
     lines = [re.sub("[\u2018\u2019]", "'", re.sub("[\u201c\u201d]", '"', line)) for line in lines]
     joined = " ".join(" ".join(lines).split())

@@ -18,17 +18,23 @@ from torchmatrix import paths
 from torchmatrix.errors import BadInput
 from torchmatrix.results.files import FORMAT
 from torchmatrix.results.measurements import number
+from torchmatrix.results.own_files import is_of_a_report
 from torchmatrix.results.record import Result
+from torchmatrix.results.scrub import scrub_stored
 
 
 def result_files(places: Iterable[Path]) -> list[Path]:
-    """The files that are given, and every JSON file in or below the folders."""
+    """The files that are given, and every JSON file in or below the folders, except a report's own."""
     files: set[Path] = set()
     for place in places:
         if not place.exists():
             raise BadInput(f"There is no {place}. Give a folder of result files, or a result file.")
-        files.update(place.rglob("*.json") if place.is_dir() else [place])
+        files.update(filter(_is_no_reports, place.rglob("*.json")) if place.is_dir() else [place])
     return sorted(files)
+
+
+def _is_no_reports(path: Path) -> bool:
+    return path.name != "cells.json" or not is_of_a_report(path)
 
 
 def require_results(places: Sequence[Path]) -> None:
@@ -68,6 +74,8 @@ def read_result(path: Path, of_many: bool = False) -> Result:
             raise BadInput(
                 f"{path} has format {data['format']}, and this release reads up to {FORMAT}. Upgrade torchmatrix."
             )
+        if of_many:  # for a report or a merge, which publish it
+            scrub_stored(data)
         result = _converted(data, of_many)
         _check_contents(result)
         return result

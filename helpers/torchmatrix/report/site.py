@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from torchmatrix.errors import BadInput
 from torchmatrix.report import best, charts, trends
 from torchmatrix.report.details import Details
 from torchmatrix.report.findings import coverage, findings
@@ -21,30 +20,15 @@ from torchmatrix.report.pictures import badges, grid_picture
 from torchmatrix.report.rendering import render
 from torchmatrix.report.squares import Square
 from torchmatrix.report.timelines import Sighting, Timelines
-from torchmatrix.results.files import write_atomically
+from torchmatrix.results.own_files import Maker, write_own_files
 
 _STATIC = Path(__file__).parent / "static"
-_WRITTEN = ".torchmatrix-files"  # lets the next report tell its own files from the user's
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-_Maker = Callable[[], Iterable[str]]  # gives a file's text, in parts, when its turn comes
 
 
 def write_site(report: Report, folder: Path) -> None:
     """Replaces an earlier report in the folder, and touches no other file."""
-    files = dict(_files(report))
-    record = folder / _WRITTEN
-    earlier = set(record.read_text(encoding="utf-8", errors="replace").splitlines()) if record.is_file() else set()
-    if taken := [name for name in files if name not in earlier and (folder / name).exists()]:
-        raise BadInput(f"{folder / taken[0]} is not from an earlier report. Move it, or choose another --out.")
-    write_atomically(record, "\n".join(sorted({*earlier, *files})))
-    for name, make in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        with (folder / name).open("w", encoding="utf-8") as file:
-            file.writelines(make())
-    for name in earlier - files.keys():
-        if re.fullmatch(r"(cells|features|badges|sides)/[\w.-]+\.(js|svg)", name):
-            (folder / name).unlink(missing_ok=True)
-    write_atomically(record, "\n".join(sorted(files)))
+    write_own_files(folder, dict(_files(report)))
 
 
 def printable(text: str) -> str:
@@ -52,7 +36,7 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub("\ufffd", text)
 
 
-def _files(report: Report) -> Iterator[tuple[str, _Maker]]:
+def _files(report: Report) -> Iterator[tuple[str, Maker]]:
     # A feature's name is text from a test, so its file is named by a number.
     views = {feature: f"features/{index}.js" for index, feature in enumerate(report.features)}
     details, sides = Details(report), Sides(report)
@@ -103,10 +87,10 @@ def _verdicts(squares: Iterable[Square]) -> list[dict[str, object]]:
     ]
 
 
-def _text(name: str, make: Callable[..., str], *arguments: Any) -> tuple[str, _Maker]:
+def _text(name: str, make: Callable[..., str], *arguments: Any) -> tuple[str, Maker]:
     return name, lambda: [printable(make(*arguments))]
 
 
-def _script(name: str, make: Callable[[], object]) -> tuple[str, _Maker]:
+def _script(name: str, make: Callable[[], object]) -> tuple[str, Maker]:
     """JSON's escapes leave only printable ASCII."""
     return name, lambda: [f"torchmatrixLoaded({json.dumps(name)}, ", json.dumps(make()), ");\n"]

@@ -14,6 +14,8 @@ from torchmatrix.judge.training.answer import Likeness, TrainingAnswer
 from torchmatrix.report.rendering import render
 from torchmatrix.report.site import printable
 from torchmatrix.results.files import write_atomically
+from torchmatrix.results.own_files import require_free
+from torchmatrix.results.scrub import scrub
 
 _NAME, _MARK = "index.html", '<meta name="generator" content="torchmatrix compare">'
 _LEFT, _RIGHT, _TOP, _BOTTOM = 70, 880, 12, 212
@@ -30,19 +32,19 @@ class Curves:
 
 
 def require_free_page(folder: Path) -> None:
-    """Before anything runs."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if (folder / _NAME).exists() and _MARK.encode() not in (folder / _NAME).read_bytes():
-            raise BadInput(f"{folder / _NAME} is not from an earlier comparison. Move it, or choose another --out.")
+        require_free(folder / _NAME, lambda page: _MARK.encode() in page, "--out")
     except OSError as error:
         raise BadInput(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from None
 
 
 def write_training_page(answer: TrainingAnswer, command: Sequence[str], folder: Path) -> Path:
+    require_free_page(folder)  # the runs may have taken hours
+    answer, shown = scrub(answer, [Path.cwd()]), scrub(shlex.join(command), [Path.cwd()])
     parts = [(each, _curves_of(each)) for each in filter(None, [answer, answer.resume])]
     style = (Path(__file__).parent / "static" / "report.css").read_text(encoding="utf-8")
-    page = render("training.html", parts=parts, command=shlex.join(command), sentences=sentences, style=style)
+    page = render("training.html", parts=parts, command=shown, sentences=sentences, style=style)
     write_atomically(folder / _NAME, printable(page))
     return folder / _NAME
 

@@ -40,14 +40,23 @@ def name_of(result: Result) -> str:
     return f"{re.sub(r'[^A-Za-z0-9-]', '-', result.subject)[:60]}@{name}" if result.subject else name
 
 
+def has_our_name(path: Path, result: Result) -> bool:
+    """Whether a run or a merge would have called it so. Any other file, and a link, is the user's."""
+    return re.sub(r"\.[0-9a-f]{8}(?=\.json$)", "", path.name) == name_of(result) and not path.is_symlink()
+
+
 def write_result(result: Result, folder: Path, name: str = "") -> Path:
-    head = {"format": FORMAT, **to_json(result)}
-    # One tight line for each scenario keeps the files small and their diffs readable.
-    scenarios = ",".join("\n  " + json.dumps(each, separators=(",", ":")) for each in head.pop("scenarios"))
-    lines = [f" {json.dumps(key)}: {json.dumps(value)}," for key, value in head.items()]
     path = folder / (name or name_of(result))
-    write_atomically(path, "\n".join(["{", *lines, f' "scenarios": [{scenarios}\n ]', "}", ""]))
+    write_atomically(path, as_text({"format": FORMAT, **to_json(result)}))
     return path
+
+
+def as_text(data: Mapping[str, Any]) -> str:
+    head = dict(data)
+    # One tight line for each scenario keeps the files small and their diffs readable.
+    scenarios = ",".join("\n  " + json.dumps(each, separators=(",", ":")) for each in head.pop("scenarios", ()))
+    lines = [f" {json.dumps(key)}: {json.dumps(value)}," for key, value in head.items()]
+    return "\n".join(["{", *lines, f' "scenarios": [{scenarios}\n ]', "}", ""])
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -23,9 +23,6 @@ BEFORE, GRADIENTS, AFTER, BUFFERS = "before", "gradients", "after", "buffers"  #
 class Orders:
     traces: str  # a folder
     steps: int  # it waits to be stopped at the start of the step after these
-    copy: str  # the folder in which links stand for the user's large files
-    journal: str  # the folder for the originals of what it changes elsewhere
-    free: List[str]  # folders that hold nothing of the user's, such as caches
     only_time: bool = False
     store: str = ""  # a folder for tensors: it writes them there, unless it has a leader
     first_stored: int = 0  # the steps before this index were bitwise the same, and are neither stored nor followed

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from torchmatrix.blame import is_machine_fault
 from torchmatrix.clock import RunningClock
-from torchmatrix.session.process import end_of, has_ended, kill_at_once, started
+from torchmatrix.session.process import end_of, has_ended, kept_log, kill_at_once, started
 from torchmatrix.session.variables import UsersCode
 from torchmatrix.wording import first_line
 
@@ -28,6 +28,7 @@ class CommandJob:
     variables: Mapping[str, str] = field(default_factory=dict)
     users_code: UsersCode | None = None
     hook: str = ""  # a module of inject/ that starts in each of its Python processes
+    leaves_nothing: bool = False  # all that it writes is thrown away, so it gets no time to clean up
     # Asked several times a second, with the id of the process that keeps the command, and the seconds so far.
     should_stop: Callable[[int, float], bool] = lambda process, seconds: False
 
@@ -47,8 +48,10 @@ class Finished:
 def run_command(job: CommandJob, environ: Mapping[str, str]) -> Finished:
     clock = RunningClock()
     with contextlib.ExitStack() as stack:
-        output = stack.enter_context(job.log.open("wb")) if job.log else None
+        output = stack.enter_context(kept_log(job.log)) if job.log else None
         process = stack.enter_context(started(job.command, {**environ, **job.variables}, job.cwd, output))
+        if job.leaves_nothing:
+            stack.callback(kill_at_once, process)
         while not has_ended(process) and clock.now() < job.timeout:
             if job.should_stop(process.pid, clock.now()):
                 kill_at_once(process)
@@ -59,9 +62,12 @@ def run_command(job: CommandJob, environ: Mapping[str, str]) -> Finished:
     return Finished(status, seconds, _complaint(status, end_of(job.log) if job.log else "") if status else "")
 
 
+def errors_in(output: str) -> list[str]:
+    """The last line of each traceback."""
+    return list(filter(_EXCEPTION.match, map(str.strip, output.splitlines())))
+
+
 def _complaint(status: int, output: str) -> str:
-    lines = [line.strip() for line in output.splitlines() if line.strip()]
-    ending = f"exit {status}" if status > 0 else f"killed by signal {-status}"
-    errors = list(filter(_EXCEPTION.match, lines))
+    ending, errors = f"exit {status}" if status > 0 else f"killed by signal {-status}", errors_in(output)
     causes = [line for line in errors if not _OF_A_LAUNCHER.search(line)]
-    return ": ".join([ending, *map(first_line, (causes or errors or lines)[-1:])])
+    return ": ".join([ending, *map(first_line, (causes or errors or output.splitlines())[-1:])])

@@ -62,7 +62,7 @@ class Reported:
         if kind != "scenario":
             return None
         scenario = msgspec.convert(event["scenario"], Scenario)
-        self.scenarios.append(dataclasses.replace(scenario, observed=scenario.outcome))
+        self.scenarios.append(dataclasses.replace(scenario, observed=scenario.observed or scenario.outcome))
         return self.scenarios[-1]
 
     def conclude(self, status: int | None, log: str, of_a_project: bool = False) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import subprocess
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
@@ -12,6 +13,7 @@ import psutil
 
 from torchmatrix.clock import TICK
 from torchmatrix.keeper import kept
+from torchmatrix.results.scrub import without_secrets
 
 
 @contextlib.contextmanager
@@ -30,6 +32,21 @@ def started(
         process.wait()
 
 
+@contextlib.contextmanager
+def kept_log(log: Path) -> Iterator[IO[bytes]]:
+    """A file for a process's output, from which the secrets go when the block ends."""
+    try:
+        with log.open("wb") as output:
+            yield output
+    finally:
+        draft = log.with_name(f".{uuid.uuid4().hex}.tmp")
+        with contextlib.suppress(OSError):  # on a full disk, the job's own failure tells more
+            with log.open(errors="replace", newline="") as raw, draft.open("w", errors="replace") as clean:
+                clean.writelines(map(without_secrets, iter(lambda: raw.readline(1 << 20), "")))
+            draft.replace(log)
+        draft.unlink(missing_ok=True)
+
+
 def has_ended(process: subprocess.Popen[bytes], wait: float = TICK) -> bool:
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(wait)
@@ -39,7 +56,7 @@ def has_ended(process: subprocess.Popen[bytes], wait: float = TICK) -> bool:
 def kill_at_once(process: subprocess.Popen[bytes]) -> None:
     """Gives the command no time to clean up. Its keeper then ends all that it started."""
     with contextlib.suppress(psutil.Error):
-        for child in psutil.Process(process.pid).children():
+        for child in psutil.Process(process.pid).children() if process.poll() is None else ():
             child.kill()
 
 

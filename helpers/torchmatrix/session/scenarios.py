@@ -15,7 +15,7 @@ from typing import Any
 from torchmatrix.clock import RunningClock
 from torchmatrix.listener import Listener
 from torchmatrix.session.events import Reported
-from torchmatrix.session.process import end_of, has_ended, started
+from torchmatrix.session.process import end_of, has_ended, kept_log, started
 from torchmatrix.session.variables import UsersCode
 
 # Every test has its own timeout. This one is for a pytest that hangs by itself, or waits for GPUs that never come free.
@@ -64,7 +64,7 @@ def run_pytest(
     (work / "orders.json").write_text(json.dumps(sent))
     command = [str(python), "-m", "torchmatrix.plugin.cell", str(work / "orders.json")]
     folder = job.root if job.users_code else empty
-    with job.log.open("wb") as output, started(command, {**environ, **job.variables}, folder, output) as process:
+    with kept_log(job.log) as output, started(command, {**environ, **job.variables}, folder, output) as process:
         for event in _follow(events, process, reported, _echo(job, listener)):
             if event["event"] == "asking" and job.should_stop:
                 reported.stopped = job.should_stop(reported)

@@ -18,7 +18,7 @@ from torchmatrix.inject.hooks import HOOKS, STARTUP
 # The shipped scenarios get only these, so that no setting of the caller's is blamed on a version.
 PASSED_ON = (
     *("PATH", "HOME", "USER", "LOGNAME", "TZ", "XDG_CACHE_HOME", "LD_LIBRARY_PATH", "TORCHMATRIX_*"),
-    *("CUDA_VISIBLE_DEVICES", "CUDA_HOME", "CUDA_PATH", "CC", "CXX"),
+    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_HOME", "CUDA_PATH", "CC", "CXX"),
     *("NCCL_SOCKET_IFNAME", "NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE", "NCCL_IB_DISABLE"),  # what some machines need
 )
 # How the current environment finds its own code, which is part of what --here measures.

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchmatrix.environments.scratch import scratch_folder
-from torchmatrix.errors import BadInput, MachineFault, NotMeasured, Uninstallable
+from torchmatrix.errors import BadInput, Uninstallable
 from torchmatrix.experiments.additions import AdditionsReader
 from torchmatrix.experiments.comparing.comparison import TrainingComparison
 from torchmatrix.experiments.comparing.following import DEFAULT_BUDGET
@@ -23,7 +23,7 @@ from torchmatrix.judge.judge import Judge
 from torchmatrix.judge.training.answer import Likeness, SideSeen, TrainingAnswer
 from torchmatrix.judge.training.suspects import watched
 from torchmatrix.readers.project_folder import read_project_folder
-from torchmatrix.session.outside_writes import left_by_killed_runs
+from torchmatrix.session.isolation.sandbox import Permissions, Sandbox, chosen_sandbox
 from torchmatrix.session.runner import Session
 from torchmatrix.wording import first_line
 
@@ -43,23 +43,16 @@ class TrainingQuestion:
     bisect: bool = False
     timeout: float | None = None
     store_budget: int = DEFAULT_BUDGET
+    permissions: Permissions = dataclasses.field(default_factory=Permissions)
 
 
 def compare_training(session: Session, question: TrainingQuestion) -> TrainingAnswer:
-    try:
-        return _compare(session, question)
-    except MachineFault as error:  # its own exit status would read as a difference
-        raise NotMeasured(str(error)) from None
-
-
-def _compare(session: Session, question: TrainingQuestion) -> TrainingAnswer:
     command, resume = runnable(question.command), _words_of(question.resume)
     project = read_project_folder(question.project) if question.project else None
-    for journal in left_by_killed_runs(session.cache):
-        session.listener.note(
-            f"Another comparison, killed or still running, holds originals of your files in {journal}."
-        )
     with contextlib.ExitStack() as stack:
+        work = stack.enter_context(scratch_folder(session.cache))
+        sandbox = stack.enter_context(chosen_sandbox(question.permissions, work))
+        session.listener.note(str(sandbox))
         with session.listener.working_on("Resolving the two sides"):
             sides = read_sides(session, question.old, question.new)
             additions = AdditionsReader(session, lambda: sides[0].cell).read(project, question.also)
@@ -75,9 +68,7 @@ def _compare(session: Session, question: TrainingQuestion) -> TrainingAnswer:
         if len(ready) < len(sides):
             which = f"{'NEW' if ready[0].name == 'OLD' else 'OLD'} cannot" if ready else "neither side can"
             return TrainingAnswer(Likeness.FAILS, seen[0], seen[1], f"{which} be installed")
-        return _with_ready_sides(
-            session, question, ready, command, resume, stack.enter_context(scratch_folder(session.cache))
-        )
+        return _with_ready_sides(session, question, ready, command, resume, sandbox, work)
 
 
 def _with_ready_sides(
@@ -86,10 +77,11 @@ def _with_ready_sides(
     sides: Sequence[ReadySide],
     command: tuple[str, ...],
     resume: tuple[str, ...],
+    sandbox: Sandbox,
     work: Path,
 ) -> TrainingAnswer:
     issues = list(Judge(session.matrix).by_id.values())
-    recordings = Recordings(session, work, watched(issues), question.seed, question.timeout)
+    recordings = Recordings(session, sandbox, work, watched(issues), question.seed, question.timeout)
     written = work / "written" if resume else None
     comparison = TrainingComparison(
         recordings, sides, Training(command, question.steps), issues, question.store_budget, question.bisect
@@ -106,11 +98,6 @@ def _with_ready_sides(
             )
             resumed = dataclasses.replace(resumed, not_seen=(early, *resumed.not_seen))
         answer = dataclasses.replace(answer, resume=resumed)
-    if paths := sorted(set(recordings.put_back), key=len):
-        more = f" and {len(paths) - 1} more" if paths[1:] else ""
-        session.listener.note(
-            f"The command wrote outside its folder, and that was undone after each run: {paths[0]}{more}."
-        )
     return answer
 
 

@@ -6,14 +6,14 @@ import json
 import os
 
 from torchmatrix.inject.hooks import around_import
-from torchmatrix.inject.recorder import own_files, seeds
+from torchmatrix.inject.recorder import renames, seeds
 from torchmatrix.results.traces import LOADED, ORDERS, Orders
 
 
 def start() -> None:
     with open(os.environ[ORDERS], encoding="utf-8") as file:
         orders = Orders(**json.load(file))
-    own_files.protect(orders)
+    renames.rename_as_mv_does()
     if orders.seed is not None:
         seeds.seed_everything(orders.seed)
     around_import("torch", lambda: None, lambda: _attach(orders))

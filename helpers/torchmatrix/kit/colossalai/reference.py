@@ -12,6 +12,7 @@ from torchmatrix.kit.colossalai.models import Checkpointing, Unused
 from torchmatrix.kit.colossalai.recipe import Recipe, Side
 from torchmatrix.kit.compare import Tensors
 from torchmatrix.kit.reference import wrap_in_ddp
+from torchmatrix.kit.torch.adapter import require_bf16
 from torchmatrix.kit.versions import needs_hardware
 from torchmatrix.ranks.world import World
 
@@ -27,7 +28,9 @@ def with_torch_ddp(world: World, recipe: Recipe) -> Side:
 
 
 def require_dtype(world: World, recipe: Recipe) -> None:
-    """Older torches lack half-precision kernels on the CPU, and bf16 in gloo. Asked of torch alone."""
+    """Older GPUs lack bf16. Older torches lack half-precision kernels on the CPU, and bf16 in gloo."""
+    if recipe.dtype is torch.bfloat16:
+        require_bf16(world)
     if world.gpus or recipe.dtype is torch.float32:
         return
     try:

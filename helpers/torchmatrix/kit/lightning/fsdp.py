@@ -121,8 +121,10 @@ def shard_with_fabric(
             {"activation_checkpointing_policy": {Block}} if by_policy else {"activation_checkpointing": Block}
         )
     fabric = launch_fsdp(world, precision, **options)
+    start = seeded(Blocks, seed).state_dict()
     with fabric.init_module() if has("lightning", ">=2.1") else fabric.sharded_model():
-        model = seeded(Blocks, seed)
+        model = Blocks()
+        model.load_state_dict(start)  # another dtype draws other numbers, and that gap would hide any other
         layers = layers_of(model)
         if wrapping is Wrapping.MANUAL:
             # The head too: from Lightning 2.1, nothing wraps what a model that was wrapped by hand leaves over.

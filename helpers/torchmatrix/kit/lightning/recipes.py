@@ -16,6 +16,7 @@ from torchmatrix.kit.data import Batch, batches
 from torchmatrix.kit.models import CLASSES, seeded
 from torchmatrix.kit.pairwise import covering_rows
 from torchmatrix.kit.reference import adam, sgd
+from torchmatrix.kit.torch.adapter import require_bf16
 from torchmatrix.kit.versions import has, needs_hardware
 from torchmatrix.ranks.world import World
 
@@ -101,8 +102,8 @@ class Recipe:
     def require_hardware(self, world: World) -> None:
         if self.has("fp16") and not world.gpus and has("torch", "<2.3"):
             needs_hardware("needs a GPU (torch scales gradients on the CPU only from 2.3)")
-        if self.has("bf16") and world.gpus and not torch.cuda.is_bf16_supported():
-            needs_hardware("needs a GPU with bf16")
+        if self.has("bf16"):
+            require_bf16(world)
 
 
 def each_alone(without: Iterable[str] = ()) -> list[Recipe]:

@@ -15,6 +15,7 @@ from torchmatrix.kit.lightning.probe import fit
 from torchmatrix.kit.models import loss_of, seeded
 from torchmatrix.kit.reference import sgd
 from torchmatrix.kit.sharded_model import Block, Blocks, gather_weights, layers_of
+from torchmatrix.kit.torch.adapter import require_bf16
 from torchmatrix.kit.unsharded import everyones_batches, train_on_whole_batches
 
 pytestmark = [
@@ -72,8 +73,7 @@ def test_trainer_weights(world, data, strategy, accumulate, runs):
 @pytest.mark.feature("precision")
 @pytest.mark.parametrize("way", ["precision", "policy"])
 def test_trainer_in_bf16(world, data, way):
-    if world.gpus and torch.cuda.get_device_capability() < (8, 0):
-        pytest.skip("needs-hardware: needs native bf16 on every GPU")
+    require_bf16(world)
     policy = {"mixed_precision": fsdp.MixedPrecision(torch.bfloat16, torch.bfloat16, torch.bfloat16)}
 
     module, _ = train(world, data, policy if way == "policy" else {}, precision="bf16-mixed")
