@@ -40,7 +40,9 @@ class Archive:
         self._files: dict[Key, list[Path]] = {}
         self._read: dict[Path, Result] = {}
         self._declared: dict[tuple[str, str], str] = {}
-        for file in result_files([*([paths.PUBLISHED_RESULTS] if published else []), *own]):
+        for file in result_files(
+            [*([paths.PUBLISHED_RESULTS] if published and paths.PUBLISHED_RESULTS.exists() else []), *own]
+        ):
             self._index(file)
         # Training code writes to a folder of this name too, so here a foreign file is no error, and no tree is walked.
         for folder in () if own else (paths.DEFAULT_RESULTS, paths.DEFAULT_RESULTS / "portability"):

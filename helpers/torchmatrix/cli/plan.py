@@ -44,7 +44,8 @@ def command(
 ) -> None:
     """Print a job matrix, as one line of JSON. Each job runs `torchmatrix run TARGET SELECTORS --shard I/N`.
 
-    Exit status of --check: 0, nothing is missing; 3, a shard or a cell is, or nothing ran on the target's hardware.
+    Exit status of --check: 0, nothing is missing; 1, a shard or a cell is; 3, a machine failed, or nothing ran on
+    the target's hardware.
     """
     matrix, where = load_matrix(), Target.parse(target)
     cells = select_cells(matrix, selectors, patches)

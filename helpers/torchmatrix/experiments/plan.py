@@ -23,11 +23,12 @@ class Delivery:
     remarks: tuple[str, ...]  # on each shard or cell that is missing, or could not use the hardware
     cells: int
     delivered: int
+    erred: int  # the cells that met a fault of the machine
     ran: int  # the cells that ran scenarios on the target's hardware
 
     @property
     def exit_status(self) -> Exit:
-        return Exit.OK if self.ran and self.delivered == self.cells else Exit.NOTHING_RAN
+        return Exit.of(bad=self.delivered + self.erred < self.cells, good=self.ran and not self.erred)
 
 
 def plan_jobs(matrix: Matrix, cells: Sequence[Cell], most: int) -> list[list[Cell]]:
@@ -64,7 +65,8 @@ def check_delivery(target: Target, jobs: Sequence[Sequence[Cell]], results: Sequ
         )
         for own in found.values()
     )
-    return Delivery(tuple(remarks), len(found), len(found) - len(gaps), ran)
+    erred = sum(gap.startswith("met an error") for gap in gaps.values())
+    return Delivery(tuple(remarks), len(found), len(found) - len(gaps), erred, ran)
 
 
 def _is_planned(result: Result, target: Target) -> bool:

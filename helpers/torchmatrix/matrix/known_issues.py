@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 import re
 import sys
 from collections.abc import Mapping, Sequence

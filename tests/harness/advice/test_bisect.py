@@ -149,4 +149,4 @@ def test_it_goes_on_after_an_interruption(toy):
     (toy.root / "cured").touch()
     _, answer, output = bisect(toy, "lightning=1.0.0..1.2.0", "torch=2.0", script=script)
     assert answer["changes"] == [change("1.1.0", "1.2.0", "bad")] and "lightning 1.0.0:" not in output
-    assert not list(toy.cache.glob("bisections/*"))
+    assert not list(toy.data.glob("bisections/*"))

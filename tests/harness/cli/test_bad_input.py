@@ -31,9 +31,9 @@ def test_a_user_without_a_home(toy, command):
 def test_damaged_bookkeeping_in_the_cache_is_made_again(toy, text):
     assert toy("run", "cpu-2", "torch=1.0.0", "lightning=1.5.0").returncode == 0
     for path in [
-        toy.cache / "size.json",
+        toy.data / "size.json",
         *toy.cache.glob(f"environments/*/{READY}"),
-        *toy.cache.glob("metadata/*.json"),
+        *toy.data.glob("metadata/*.json"),
     ]:
         path.write_text(text)
 
@@ -116,7 +116,7 @@ def test_a_wrong_torch_build_is_refused_everywhere(toy, command):
 def test_doctor_finds_a_setting_that_would_stop_a_run(toy, name):
     done = toy("doctor", **{name: "/proc/nonsense"})
 
-    assert (done.returncode, "PROBLEM" in done.stdout) == (1, True)
+    assert (done.returncode, "PROBLEM" in done.stdout) == (3, True)
 
 
 def test_a_scenario_folder_that_is_missing_or_lacks_the_library(toy):

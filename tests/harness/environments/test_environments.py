@@ -48,7 +48,7 @@ def test_hashes_are_enforced_even_where_the_package_is_already_there(toy, packag
     hashes = toy.requirements / "locks" / "hashes.txt"
     hashes.write_text(re.sub(rf"(?m)^({package}==\S+) .*", rf"\1 {'0' * 64}", hashes.read_text()))
 
-    assert toy("run", *GOOD).returncode == 1
+    assert toy("run", *GOOD).returncode == 3
     assert "Hash mismatch" in only_error(toy)
 
 
@@ -57,7 +57,7 @@ def test_a_network_failure_is_an_error_and_its_url_stays_private(toy):
         closed.bind(("127.0.0.1", 0))
         done = toy("run", *GOOD, PIP_INDEX_URL=f"http://me:secret@127.0.0.1:{closed.getsockname()[1]}/")
 
-    assert done.returncode == 1
+    assert done.returncode == 3
     assert not re.search("secret|http://", only_error(toy) + done.stdout)
 
 
@@ -68,10 +68,10 @@ def test_a_killed_install_is_never_reused(toy):
         with silent.accept()[0]:  # the shared packages are in place, and the download hangs
             process.kill()
             process.communicate()
-    assert list(toy.cache.glob("building/*")) and len(toy.environments()) == 1
+    assert list(toy.data.glob("building/*")) and len(toy.environments()) == 1
 
     assert toy("run", *GOOD).returncode == 0
-    assert not list(toy.cache.glob("building/*"))
+    assert not list(toy.data.glob("building/*"))
 
 
 def test_runs_at_once_do_not_damage_each_other(toy):
@@ -85,7 +85,7 @@ def test_runs_at_once_do_not_damage_each_other(toy):
 def test_a_cell_that_cannot_fit_is_refused_before_its_download(toy):
     asked = len(toy.index.requests)
 
-    assert toy("run", "cpu-2", "torch=1.0.0", "--disk-budget", "100MB").returncode == 1
+    assert toy("run", "cpu-2", "torch=1.0.0", "--disk-budget", "100MB").returncode == 3
     assert "disk budget" in only_error(toy)
     assert len(toy.index.requests) == asked
 
@@ -158,7 +158,7 @@ def test_interpreters_are_found(tmp_path, monkeypatch, place):
 
 
 def test_a_missing_interpreter_is_an_error_that_says_how_to_get_it(toy):
-    assert toy("run", "cpu-2", "torch=2.0.0", "python=3.99").returncode == 1
+    assert toy("run", "cpu-2", "torch=2.0.0", "python=3.99").returncode == 3
     assert "uv python install 3.99" in only_error(toy)
 
 
@@ -168,7 +168,7 @@ def test_doctor_names_what_would_stop_a_run(toy):
 
     done = toy("doctor", PIP_INDEX_URL=f"{toy.index.url}gone/", TORCHMATRIX_DISK_BUDGET="1GB")
 
-    assert (done.returncode, re.findall(r"PROBLEM +(\w+)", done.stdout)) == (1, ["index", "disk"])
+    assert (done.returncode, re.findall(r"PROBLEM +(\w+)", done.stdout)) == (3, ["index", "disk"])
 
 
 def test_list_gives_json(toy):

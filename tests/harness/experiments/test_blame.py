@@ -69,7 +69,7 @@ def test_a_damaged_environment_is_an_error_and_is_built_again(toy, damage):
 def test_a_fault_of_the_machine_is_an_error(toy, statement, ranks):
     scenario_that(toy, statement, ranks)
 
-    assert toy("run", *GOOD, "-n", "0").returncode == 1
+    assert toy("run", *GOOD, "-n", "0").returncode == 3
     assert outcomes(toy.results()[0]) == ["error"]
 
 
@@ -141,7 +141,7 @@ def test_an_index_that_lacks_a_pin_blames_no_version_and_spoils_no_lock(toy):
     upgraded = toy("lock", "--upgrade", "torch=1.0.0", "lightning=1.0.0", PIP_INDEX_URL=index.url)
 
     assert [result["status"] for result in toy.results()] == ["error"]
-    assert upgraded.returncode == 1 and locks == {path: path.read_text() for path in locks}
+    assert upgraded.returncode == 3 and locks == {path: path.read_text() for path in locks}
 
 
 def test_an_index_without_upload_times_blames_no_version(toy):
@@ -150,7 +150,7 @@ def test_an_index_without_upload_times_blames_no_version(toy):
 
     done = toy("lock", "--upgrade", "torch=2.0.0", "lightning=1.0.0")
 
-    assert done.returncode == 1 and "upload times" in done.stdout and "has no torch" not in done.stdout
+    assert done.returncode == 3 and "upload times" in done.stdout and "has no torch" not in done.stdout
 
 
 def test_a_run_that_was_suspended_has_not_hung(toy):

@@ -15,7 +15,7 @@ def test_gpus_that_fail_the_trial_are_an_error(toy, failure):
     done = toy(*ON_GPUS, TOY_GPU_FAILURE=failure, **fake_gpus(toy.root, 2))
 
     (result,) = toy.results()
-    assert (done.returncode, result["status"], failure in result["reason"]) == (1, "error", True)
+    assert (done.returncode, result["status"], failure in result["reason"]) == (3, "error", True)
 
 
 def test_gpus_that_vanish_after_a_good_cell_make_the_run_red(toy):
@@ -27,7 +27,7 @@ def test_gpus_that_vanish_after_a_good_cell_make_the_run_red(toy):
 
     statuses = {result["versions"].get("lightning"): result["status"] for result in toy.results()}
     assert (done.returncode, statuses[None], statuses["1.0.0"]) == (1, "ran", "error")
-    assert toy("plan", "gpu-2", "torch=2.0", "--check", "runs").returncode == 1
+    assert toy("plan", "gpu-2", "torch=2.0", "--check", "runs").returncode == 3
 
 
 def test_resume_tries_again_what_needed_hardware(toy):

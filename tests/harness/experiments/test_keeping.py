@@ -19,7 +19,7 @@ def test_a_scenario_that_ends_pytest_is_red_and_the_rest_are_listed(toy, ending,
     done = toy("run", *GOOD, "-n", workers)
 
     (result,) = toy.results()
-    assert done.returncode == 1 and len(outcomes(result)) == 3 and outcomes(result)[1] != "passed"
+    assert done.returncode == 3 and len(outcomes(result)) == 3 and outcomes(result)[1] != "passed"
 
 
 def test_a_known_issue_does_not_stop_a_run_that_stops_at_the_first_red(toy):
@@ -47,7 +47,7 @@ def test_an_empty_or_failed_run_replaces_nothing(toy):
 
     toy("run", *GOOD, "-k", "nothing")
     toy("run", *GOOD, "--co")
-    assert toy("run", *GOOD, "--disk-budget", "1MB", TORCHMATRIX_CACHE=str(toy.root / "empty")).returncode == 1
+    assert toy("run", *GOOD, "--disk-budget", "1MB", TORCHMATRIX_CACHE=str(toy.root / "empty")).returncode == 3
 
     assert toy.results() == before
 
@@ -60,7 +60,7 @@ def test_partial_runs_at_once_keep_each_other_and_the_whole_result(toy):
         run.communicate()
 
     assert sorted(map(outcomes, toy.results())) == [["failed"], ["passed"], ["passed", "failed", "passed"]]
-    assert len([log for log in toy.cache.glob("logs/*lightning*") if "control" not in log.name]) == 3
+    assert len([log for log in toy.data.glob("logs/*lightning*") if "control" not in log.name]) == 3
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -91,3 +91,13 @@ def test_a_mistyped_setting_is_named(toy):
     done = toy("test", "--project", write_project(toy, "[tool.torchmatrix]\ncell = []\n"))
 
     assert done.returncode == 2 and "Did you mean cells?" in done.stdout
+
+
+def test_an_expected_failure_ran_and_is_neither_a_pass_nor_unsupported(toy):
+    project = write_project(toy)
+    marks = {"ran": "xfail(reason='later')", "unrun": "xfail(run=False)"}
+    tests = "".join(f"@pytest.mark.{mark}\ndef test_{name}(): assert 0\n" for name, mark in marks.items())
+    (project / "test_doubler.py").write_text(f"import pytest\n{tests}")
+
+    assert toy("test", "torch=2.0.0", "lightning=1.0.0", "--project", project).returncode == 0
+    assert [each["outcome"] for each in toy.results()[0]["scenarios"]] == ["known-issue", "unsupported"]

@@ -40,7 +40,7 @@ def test_each_cell_reads_every_writer_and_a_refusal_is_not_red(toy):
     assert verdicts(scenarios["1.1.0"]) == {"1.0.0": "bitwise", "1.1.0": "bitwise"}
     assert "refused" in done.stdout
     assert toy.results() == [], "the cells' own result files must stay as they are"
-    assert not list((toy.cache / "checkpoints").iterdir())
+    assert not list((toy.data / "checkpoints").iterdir())
 
 
 def test_a_cell_that_fails_to_write_is_red_and_is_not_read(toy):

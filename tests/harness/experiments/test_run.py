@@ -147,7 +147,7 @@ def test_a_cell_that_holds_other_versions_is_an_error(toy):
     metadata.unlink()
     metadata.write_text(text.replace("2.0.0", "2.0.1"))
 
-    assert toy("run", "cpu-2", "torch=2.0.0").returncode == 1
+    assert toy("run", "cpu-2", "torch=2.0.0").returncode == 3
     (result,) = toy.results()
     assert (result["status"], result["scenarios"]) == ("error", [])
     assert "should hold torch 2.0.0, but holds 2.0.1" in result["reason"]
@@ -157,7 +157,7 @@ def test_our_own_faults_are_errors(toy):
     toy.write_scenario("lightning/test_broken.py", "import no_such_module")
     toy.write_scenario("lightning/test_fixture.py", "def test_it(no_such_fixture): pass")
 
-    assert toy("run", "cpu-2", *GOOD, "-n", "2").returncode == 1
+    assert toy("run", "cpu-2", *GOOD, "-n", "2").returncode == 3
     assert outcomes(toy.results()[0]) == ["error", "error", "passed"]
 
 

@@ -1,7 +1,6 @@
 """The shipped known issues, against the published results."""
 
 import dataclasses
-import math
 from collections import defaultdict
 
 import pytest
@@ -10,7 +9,7 @@ from torchmatrix import paths
 from torchmatrix.judge.judge import Judge
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.readers.result_files import read_results
-from torchmatrix.results.record import Outcome, Result, Scenario, Status
+from torchmatrix.results.record import Gap, Outcome, Result, Scenario, Status
 
 
 @pytest.fixture(scope="module")
@@ -34,12 +33,27 @@ def test_they_explain_every_published_red(published):
 
 
 def test_each_that_explains_a_gap_bounds_it_near_what_was_measured(judge, published):
-    gaps = defaultdict(list)
+    gaps, of_each_bound = defaultdict(float), defaultdict(list)
     for each in (each for result in published for each in result.scenarios if each.known_issue and each.gap):
-        gaps[judge.by_id[each.known_issue]].append(each.gap.size or 0)
+        key = (each.known_issue, judge.by_id[each.known_issue].max_gap(each.id, each.gap.step), each.id)
+        gaps[key] = max(gaps[key], each.gap.size or 0)
+    for (issue, bound, _), gap in gaps.items():
+        of_each_bound[issue, bound] += [gap] if gap else []
 
-    assert len(gaps) > 25
-    assert [issue.id for issue, sizes in gaps.items() if issue.max_gap > 100 * (max(sizes) or math.inf)] == []
+    assert len(of_each_bound) > 25
+    wide = (key for key, own in of_each_bound.items() if own and key[1] > min(3 * max(own), 12 * min(own)))
+    assert list(wide) == []
+
+
+@pytest.mark.parametrize(("size", "step", "explained"), [(0.0036, 5, True), (0.05, 5, False), (3.0, 0, False)])
+def test_half_weights_hide_no_other_fault(judge, size, step, explained):
+    reason = f"0.linear.weight differs from unsharded training {'after' if step else 'before'} training"
+    id_ = "lightning/fsdp/test_fabric_fsdp.py::test_weights[bf16-auto]"
+    failed = Scenario(id_, Outcome.FAILED, reason=reason, gap=Gap("0.linear.weight", size, 0.0024, step))
+
+    judged = judge.apply(Result({"torch": "2.1.2", "lightning": "2.6.0"}, "cpu-2", Status.RAN, (failed,)))
+
+    assert judged.scenarios[0].outcome is (Outcome.KNOWN_ISSUE if explained else Outcome.FAILED)
 
 
 def test_a_scenario_that_has_never_passed_has_a_control_that_has(judge, published):

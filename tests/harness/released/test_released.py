@@ -11,9 +11,23 @@ from pathlib import Path
 import pytest
 
 import torchmatrix
+from torchmatrix.catalogue.hazards import load_hazards
+from torchmatrix.catalogue.names import load_names
+from torchmatrix.catalogue.probes import load_probes
+from torchmatrix.catalogue.releases import load_catalogue
+from torchmatrix.catalogue.settings import load_settings
+from torchmatrix.judge.judge import Judge
+from torchmatrix.matrix.definition import load_matrix
+from torchmatrix.matrix.known_issues import load_known_issues
+from torchmatrix.matrix.locks import LockFolder
+from torchmatrix.matrix.regressions import load_regressions
+from torchmatrix.matrix.surface import load_surfaces
+from torchmatrix.readers.result_files import read_results
+from torchmatrix.results.files import to_json
 
 HERE = Path(__file__).parent
 STORED = HERE / "format-1"
+FROZEN = HERE / "bb1b76b"  # a sample of each kind of file that this commit stores
 RELEASED = json.loads((HERE / "interface.json").read_text())
 
 
@@ -97,3 +111,49 @@ def test_a_stored_scenario_folder_runs_with_its_known_issues_and_its_faults(tmp_
     assert (done.returncode, "2 of 2 faults caught" in done.stdout) == (0, True), done.stdout
     (result,) = (json.loads(path.read_text()) for path in (tmp_path / "runs").glob("*.json"))
     assert [scenario["outcome"] for scenario in result["scenarios"]] == ["passed", "known-issue"]
+
+
+def leaves(value, path=""):
+    """Each value in a piece of JSON that says something, with its place."""
+    if isinstance(value, (dict, list)):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {leaf for key, item in items for leaf in leaves(item, f"{path}/{key}")}
+    return {(path, value)} if value else set()
+
+
+@pytest.mark.parametrize("file", sorted((FROZEN / "results").rglob("*.json")), ids=lambda file: file.stem)
+def test_each_kind_of_result_opens_whole_and_is_judged_as_it_was(file):
+    (result,) = read_results([file])
+
+    assert leaves(json.loads(file.read_text())) - leaves(to_json(result)) == {("/format", 1)}
+    judged = Judge(load_matrix()).apply(result)
+    assert [each.outcome for each in judged.scenarios] == [each.outcome for each in result.scenarios]
+
+
+def test_each_kind_of_declared_file_opens_whole(monkeypatch):
+    monkeypatch.setenv("TORCHMATRIX_REQUIREMENTS", str(FROZEN / "requirements"))
+    matrix, scenarios = load_matrix(), FROZEN / "scenarios"
+    lock = LockFolder(FROZEN / "requirements/locks").read("torch-2.1.2_lightning-2.1.4_py3.10")
+
+    def stored(file, key):
+        return re.findall(rf'(?m)^{key} = "(.*)"', (FROZEN / file).read_text())
+
+    assert (len(matrix.cells), len(matrix.locked_cells)) == (446, 520)
+    assert (lock.versions["lightning"], len(lock.hashes), all(lock.hashes.values())) == ("2.1.4", 51, True)
+    assert [each.id for each in load_known_issues(matrix, scenarios)] == stored("scenarios/known_issues.toml", "id")
+    regressions = load_regressions(matrix, scenarios / "regressions.toml")
+    assert [each.name for each in regressions] == stored("scenarios/regressions.toml", "name")
+    assert [each.library for each in load_surfaces(scenarios)] == ["lightning"]
+    assert [each.id for each in load_hazards()] == stored("requirements/catalogue/hazards.toml", "id")
+    catalogue = load_catalogue().releases("fairscale"), load_probes().of("fairscale")
+    assert [*map(len, catalogue), len(load_names(load_settings()).packages["fairscale"])] == [3, 3, 3]
+
+
+def test_a_stored_site_is_still_ours_to_replace(tmp_path):
+    record = (FROZEN / "site/.torchmatrix-files").read_text()
+    for name in [*record.split(), ".torchmatrix-files"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(record)
+
+    assert run("report", FROZEN / "results", "--out", ".", cwd=tmp_path).returncode == 0
+    assert "<html" in (tmp_path / "index.html").read_text()

@@ -17,7 +17,7 @@ from torchmatrix.results.record import RankFailure
 
 PASS, FAIL = scenario(), scenario(outcome="failed")
 NAME = "torch-2.1.2_lightning-2.1.4_py3.10_cpu-2.json"
-MARKUP = "<img src=x> [a](http://b) **c** | `d` \x1b[31m \ud800 ]]> @e\n# f"
+MARKUP = "<img src=x> [a](http://b) **c** | `d` \x1b[2J \ud800 ]]> @e\n# f"
 
 
 def write(folder, *results):
@@ -69,7 +69,7 @@ def test_markdown_keeps_text_as_text(invoke):
     invoke(report, "runs", "--out", "site")
 
     html = MarkdownIt().enable("table").render(Path("site/report.md").read_text())
-    assert "<td>failed: &lt;img src=x&gt; [a](http://b) **c** | `d` [31m ]]&gt; @e # f</td>" in html
+    assert "<td>failed: &lt;img src=x&gt; [a](http://b) **c** | `d` [2J ]]&gt; @e # f</td>" in html
 
 
 def test_markdown_fits_a_job_summary(report_of, monkeypatch):
@@ -105,7 +105,7 @@ def test_a_report_never_overwrites_someone_elses_page(invoke):
     write("runs", result(PASS))
     Path("index.html").write_text("mine")
 
-    with pytest.raises(BadInput, match=r"index\.html is not from an earlier report"):
+    with pytest.raises(BadInput, match=r"index\.html is not as an earlier report left it"):
         invoke(report, "runs", "--out", ".")
 
     assert Path("index.html").read_text() == "mine"

@@ -8,9 +8,9 @@ import sys
 import psutil
 
 
-def torchmatrix(folder, *arguments, stdin="", **env):
+def torchmatrix(folder, *arguments, stdin="", on=(), **env):
     environ = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-    command = [sys.executable, "-m", "torchmatrix", *map(str, arguments)]
+    command = [*on, sys.executable, "-m", "torchmatrix", *map(str, arguments)]
     done = subprocess.run(command, cwd=folder, env={**environ, **env}, input=stdin, capture_output=True, text=True)
     assert "Traceback (most recent call last)" not in done.stderr, done.stderr
     return done

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from torchmatrix.environments.cache import READY
+from torchmatrix.paths import CACHE_DATA
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 MATRIX = f"""
@@ -69,6 +70,7 @@ class Toy:
         self.root, self.index = root, index
         self.requirements, self.scenarios = root / "requirements", root / "scenarios"
         self.cache, self.runs = root / "cache", root / "runs"
+        self.data = self.cache / CACHE_DATA
         self.env = {
             **{
                 n: v
