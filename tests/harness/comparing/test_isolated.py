@@ -75,7 +75,7 @@ def test_a_machine_that_allows_neither_is_refused(compare_on, tmp_path):
 
 def test_no_secret_reaches_the_answer_or_the_page(compare_on, tmp_path):
     token = "hf_" + "aB3" * 11
-    fails = "import sys; raise OSError('no postgresql+psycopg2://ann:' + 'pa55/w0rd' + '@db/runs for ' + sys.argv[2])"
+    fails = "import sys; raise OSError('no postgresql+psycopg2://ann:pa55/w0rd@db/runs for ' + sys.argv[2])"
     (tmp_path / "fails.py").write_text(fails)
 
     done = compare_on((), "--json", "--out=page", "--", "python", "../fails.py", "--hub_token", token)

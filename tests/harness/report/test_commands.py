@@ -17,7 +17,7 @@ from torchmatrix.results.record import RankFailure
 
 PASS, FAIL = scenario(), scenario(outcome="failed")
 NAME = "torch-2.1.2_lightning-2.1.4_py3.10_cpu-2.json"
-MARKUP = "<img src=x> [a](http://b) **c** | `d` \x1b[2J \ud800 ]]> @e\n# f"
+MARKUP = "<img src=x> [a](https://github.com/b) **c** | `d` \x1b[2J \ud800 ]]> @e\n# f"
 
 
 def write(folder, *results):
@@ -69,7 +69,7 @@ def test_markdown_keeps_text_as_text(invoke):
     invoke(report, "runs", "--out", "site")
 
     html = MarkdownIt().enable("table").render(Path("site/report.md").read_text())
-    assert "<td>failed: &lt;img src=x&gt; [a](http://b) **c** | `d` [2J ]]&gt; @e # f</td>" in html
+    assert "<td>failed: &lt;img src=x&gt; [a](https://github.com/b) **c** | `d` [2J ]]&gt; @e # f</td>" in html
 
 
 def test_markdown_fits_a_job_summary(report_of, monkeypatch):
