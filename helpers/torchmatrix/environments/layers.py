@@ -20,14 +20,16 @@ from torchmatrix.errors import BadInput
 from torchmatrix.wording import first_line
 
 _INVENTORY = """
-import importlib.metadata as m, json, platform, sys
-sys.path[:0] = sys.argv[1:]
-def modules(d):
+import importlib.metadata as m, json, os, platform, sys
+sys.path[:] = sys.argv[1:] + [entry for entry in sys.path if entry]
+def about(d):
     files = (line.split(",")[0] for line in (d.read_text("RECORD") or "").splitlines())
     names = {f.split("/")[0].split(".")[0] for f in files if f.endswith((".py", ".so"))}
-    return sorted(names | set((d.read_text("top_level.txt") or "").split()))
-found = [[d.metadata["Name"], d.version, modules(d)] for d in m.distributions() if d.metadata["Name"]]
-print(json.dumps([["python", platform.python_version(), []], *found]))
+    place = os.path.realpath(d.locate_file("")) if d.metadata["Name"].lower().replace("-", "_") in names else ""
+    return [d.metadata["Name"], d.version, sorted(names | set((d.read_text("top_level.txt") or "").split())), place]
+found = [about(d) for d in m.distributions() if d.metadata["Name"]]
+python = ["python", platform.python_version(), [], ""]
+print(json.dumps([[sys.executable, os.path.realpath(sys.prefix)], [python, *found]]))
 """
 
 
@@ -43,6 +45,9 @@ class Source:
 class Inventory:
     versions: Mapping[str, str]  # of Python and of each distribution
     modules: Mapping[str, Sequence[str]]  # the top-level ones of each distribution
+    places: Mapping[str, str]  # the folder that holds each one's module. An editable install has none
+    python: Path  # the program itself, where a shim was asked
+    prefix: str
 
 
 def install_source(source: Source, python: Path, layer: Path, cache: Cache) -> None:
@@ -66,7 +71,7 @@ def metadata_of(source: Source, python: Path, cache: Cache) -> Mapping[str, list
 
 def install_missing(wanted: Sequence[str], python: Path, layer: Path, cache: Cache) -> None:
     """Whatever the user's own environment lacks of these requirements. Its torch stays, whatever they ask for."""
-    installed = {name: version for name, version in inventory_of(python).versions.items() if name != "python"}
+    installed = {name: version for name, version in inventory_of(python, own=True).versions.items() if name != "python"}
     with scratch_folder(cache) as work:
         pins, overrides = work / "pins.txt", work / "overrides.txt"
         pins.write_text("".join(f"{name}=={version}\n" for name, version in installed.items()))  # uv keeps to them
@@ -80,15 +85,19 @@ def install_missing(wanted: Sequence[str], python: Path, layer: Path, cache: Cac
         run_uv(command, cache.folder("metadata"), "\n".join(missing))
 
 
-def inventory_of(python: Path, layers: Sequence[Path] = ()) -> Inventory:
-    """What this Python would import. Asking changes nothing in its environment."""
-    command = [str(python), "-I", "-B", "-c", _INVENTORY, *map(str, layers)]
+def inventory_of(python: Path, layers: Sequence[Path] = (), own: bool = False) -> Inventory:
+    """What this Python would import. Asking changes nothing. The user's `own` may have packages in their home too."""
+    command = [str(python), "-E" if own else "-I", "-B", "-c", _INVENTORY, *map(str, layers)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
     if done.returncode or not done.stdout.strip().endswith("]]"):
         said = first_line(done.stderr.strip().rpartition("\n")[2]) or "it gave no list of packages"
         raise BadInput(f"{python} is not a working Python of 3.8 or later: {said}. Give another environment.")
-    found = json.loads(done.stdout.splitlines()[-1])[::-1]  # the first on the path wins
+    (program, prefix), listed = json.loads(done.stdout.splitlines()[-1])
+    found = {canonicalize_name(name): rest for name, *rest in listed[::-1]}  # the first on the path wins
     return Inventory(
-        {canonicalize_name(name): version for name, version, _ in found},
-        {canonicalize_name(name): modules for name, _, modules in found},
+        versions={name: version for name, (version, _, _) in found.items()},
+        modules={name: modules for name, (_, modules, _) in found.items()},
+        places={name: place for name, (_, _, place) in found.items() if place},
+        python=Path(program),
+        prefix=prefix,
     )

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from torchmatrix import paths
 from torchmatrix.environments.scratch import remove
+from torchmatrix.errors import BadInput
 
 _LARGEST_FILE, _MOST_BYTES = 16 * 10**6, 256 * 10**6  # that are copied
 _LARGEST_IN_A_CACHE = 10**4
@@ -29,7 +30,7 @@ def place_in(root: Path, path: Path | str) -> Path:
 
 def copy_around(folder: Path, root: Path, leave_out: Sequence[str] = ()) -> Path:
     """Fills `root`, and returns the folder's place in it. `leave_out` has patterns for names in the folder itself."""
-    copy_lightly(folder, _emptied(folder, root), leave_out)
+    copy_lightly(folder, emptied(folder, root), leave_out)
     return place_in(root, folder)
 
 
@@ -47,12 +48,12 @@ def copy_cache(folder: Path, root: Path) -> None:
     """Its folders and its smallest files, which is enough for a library to take its locks there."""
     open_up(folder.parent, root)
     if place_in(root, folder).is_symlink():
-        copy_lightly(folder, _emptied(folder, root), largest=_LARGEST_IN_A_CACHE)
+        copy_lightly(folder, emptied(folder, root), largest=_LARGEST_IN_A_CACHE)
 
 
 def copy_whole(path: Path, root: Path) -> None:
     """Whatever its size."""
-    place = _emptied(path, root)
+    place = emptied(path, root)
     if path.is_dir():
         shutil.copytree(path, place, symlinks=True, ignore=lambda _, names: {*names} & {paths.CACHE_DATA})
     elif path.exists():
@@ -85,10 +86,12 @@ def copy_lightly(source: Path, target: Path, leave_out: Sequence[str] = (), larg
                 (copy / name).symlink_to(path)
 
 
-def _emptied(path: Path, root: Path) -> Path:
+def emptied(path: Path, root: Path) -> Path:
     """Its place in the copy, which is free, and below no link."""
     open_up(path.parent, root)
     place = place_in(root, path)
+    if not place.parent.resolve().is_relative_to(root.resolve()):  # a link that leads nowhere, or to a file
+        raise BadInput(f"{path.parent} is not a folder, so {path} cannot be put there. Move it away.")
     remove(place) if place.is_dir() and not place.is_symlink() else place.unlink(missing_ok=True)
     return place
 

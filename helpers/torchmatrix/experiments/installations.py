@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
+import shutil
+import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from torchmatrix.environments.layers import install_missing, install_source
+from torchmatrix.environments.layers import install_missing, install_source, inventory_of
 from torchmatrix.environments.resolver import NoSuchRelease
 from torchmatrix.environments.scratch import scratch_folder
-from torchmatrix.errors import Uninstallable
+from torchmatrix.errors import BadInput, Uninstallable
 from torchmatrix.experiments.additions import Additions, name_of
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix
@@ -32,6 +35,8 @@ class Installation:
     lock: Lock | None  # None for the user's own environment
     additions: Additions = field(default_factory=Additions)
     own_python: Path | None = None
+    build: str = ""  # of torch, as a file names it, such as cu118
+    index: str = ""  # where that comes from, if not from the usual index: as --torch-build takes it
 
 
 def lock_with(
@@ -61,6 +66,34 @@ def lock_with(
         return Installation(cell, resolver.lock_for(cell, also, prefer), additions)  # it had one name in those days
 
 
+def in_own_environment(matrix: Matrix, path: Path) -> Installation:
+    """`path` is a virtual environment, or its Python."""
+    inventory = inventory_of(path / "bin" / "python" if path.is_dir() else path, own=True)
+    versions = inventory.versions
+    if "torch" not in versions:
+        raise BadInput(f"{path} has no torch. Install it there, or give selectors such as torch=2.5.")
+    libraries = tuple((each, versions[each]) for each in matrix.distributions if each in versions)
+    cell = Cell(".".join(versions["python"].split(".")[:2]), versions["torch"].partition("+")[0], libraries)
+    return Installation(cell, None, own_python=inventory.python)
+
+
+def is_an_environment(text: str) -> bool:
+    path = Path(text).expanduser()
+    return len(text) < 255 and (
+        (path / "bin" / "python").exists() or (path.is_file() and bool(re.fullmatch(r"python[\d.]*", path.name)))
+    )
+
+
+def in_the_active_environment(matrix: Matrix) -> Installation:
+    """The one whose `python` the shell would run or, where that has no torch, the one that runs torchmatrix."""
+    activated = Path(os.environ.get("VIRTUAL_ENV") or os.devnull, "bin", "python")
+    found = [shutil.which("python"), activated if activated.exists() else None, shutil.which("python3"), sys.executable]
+    for python in dict.fromkeys(Path(each).absolute() for each in found if each):
+        with contextlib.suppress(BadInput):
+            return in_own_environment(matrix, python)
+    raise BadInput("The active environment has no torch. Activate yours, or name a side, as in torch=2.5.")
+
+
 def with_python(cell: Cell, allowed: str) -> Cell:
     """On a Python that a project allows, where the cell's own is not."""
     fitting = (python for python in (cell.python, *PYTHONS) if overlaps(allowed, f"=={python}.*"))
@@ -72,7 +105,9 @@ def installed(session: Session, installation: Installation) -> Iterator[tuple[Pa
     """Yields its Python, and what else a job needs to find the user's packages."""
     additions, own = installation.additions, installation.own_python
     with contextlib.ExitStack() as stack:
-        python = own or stack.enter_context(session.ready(installation.cell, installation.lock))
+        python = own or stack.enter_context(
+            session.with_build(installation.index).ready(installation.cell, installation.lock)
+        )
         layers = []
         if additions.sources or (own and additions.requirements):
             layers.append(layer := stack.enter_context(scratch_folder(session.cache)))
@@ -85,7 +120,7 @@ def installed(session: Session, installation: Installation) -> Iterator[tuple[Pa
                     install_source(source, python, layer, session.cache)
                 except Uninstallable as error:
                     raise Uninstallable(f"{source.place} cannot be built here. {error}") from None
-        yield python, UsersCode((*layers, *additions.folders))
+        yield python, UsersCode((*layers, *additions.folders), own_environment=bool(own))
 
 
 def libraries_imported_by(matrix: Matrix, command: Sequence[str]) -> set[str]:

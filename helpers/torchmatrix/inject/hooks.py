@@ -26,6 +26,11 @@ def around_import(name: str, before: Callable[[], None], after: Callable[[], Non
     sys.meta_path.insert(0, _Watcher(name, before, after))
 
 
+def after_import(name: str, call: Callable[[], None]) -> None:
+    """At once, if the module is there already."""
+    call() if name in sys.modules else around_import(name, lambda: None, call)
+
+
 class _Watcher:
     """An import finder that finds nothing by itself. It wraps the loader that the other finders choose."""
 

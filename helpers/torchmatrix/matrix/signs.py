@@ -7,7 +7,18 @@ from dataclasses import dataclass
 
 from torchmatrix.errors import did_you_mean
 
-SHOWS_AS = ("initial-weights", "data", "mode", "random-state", "gradients", "learning-rate", "update", "buffers")
+SHOWS_AS = (
+    "initial-weights",
+    "data",
+    "mode",
+    "random-state",
+    "gradients",
+    "learning-rate",
+    "update",
+    "buffers",
+    "outputs",
+    "saved",
+)
 
 
 @dataclass(frozen=True)

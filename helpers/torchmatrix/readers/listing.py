@@ -32,6 +32,7 @@ class Entry:
     extras: str = ""  # such as "[extra]"
     minor: bool = False  # of a package that takes part in an install, and that no measurement depends on
     by_conda: bool = False
+    build: str = ""  # the local part of its version, such as cu118
 
 
 @dataclass
@@ -49,6 +50,7 @@ class Listing:
     unread: list[str] = field(default_factory=list)  # places that include a URL
     everything: bool = False  # it is to be installed, so every package matters
     links: list[str] = field(default_factory=list)  # requirements that name a folder, a file or a repository
+    indexes: list[str] = field(default_factory=list)  # and folders of wheels, that the file names
     minor_names: Collection[str] = ()  # their entries are kept too, unless they are faulty
     seen: set[str] = field(default_factory=set)  # the name of every package
     doubts: list[str] = field(default_factory=list)  # why the entries may not be the stack
@@ -78,7 +80,10 @@ class Listing:
             return
         with contextlib.suppress(*([BadInput] if minor else [])):
             wanted, condition = _parsed(name, specifier, marker, where)
-            self.entries.append(Entry(key, wanted, where, condition, from_source, constraint, extras, minor, by_conda))
+            build = found[1] if (found := re.search(r"\+([a-z]+[\d.]*\d|[a-z]+)", specifier.lower())) else ""
+            self.entries.append(
+                Entry(key, wanted, where, condition, from_source, constraint, extras, minor, by_conda, build)
+            )
 
     def add_exact(self, name: str, version: str, where: str, marker: str = "", from_source: bool = False) -> None:
         self.add(name, f"=={version}", where, marker, from_source)

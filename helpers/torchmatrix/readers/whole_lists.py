@@ -31,6 +31,18 @@ class WholeList:
         kept = (each for each in entries if each.name in asked and not each.from_source)
         return list(dict.fromkeys(self._text(each) for each in kept if not _OF_A_TORCH_BUILD.fullmatch(each.name)))
 
+    def torch_build(self, python: str) -> str:
+        """As its pin says or, failing that, the index of PyTorch's own that the file names."""
+        pinned = (each.build for each in self.listing.entries if each.name == "torch" and applies(each, python))
+        by_index = (
+            re.search(r"download\.pytorch\.org/whl/(?:\w+/)?(cpu|xpu|cu\d+|rocm[\d.]+)", each) for each in self.indexes
+        )
+        return next(filter(None, [*pinned, *(found[1] for found in by_index if found)]), "")
+
+    @property
+    def indexes(self) -> list[str]:
+        return self.listing.indexes
+
     @property
     def links(self) -> list[str]:
         """Folders, files and repositories, as they are written."""

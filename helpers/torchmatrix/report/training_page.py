@@ -62,7 +62,8 @@ def _curves_of(answer: TrainingAnswer) -> list[Curves]:
         powers = {
             name: [v if v is None else math.log10(max(v, 10.0**_FLOOR)) for v in own] for name, own in gaps.items()
         }
-        title = "The relative gap of the gradients, with NEW kept on OLD's weights"
+        how = "NEW kept on OLD's weights" if answer.followed else "each side left to itself"
+        title = f"The relative gap of the gradients, with {how}"
         found.append(_curves(answer, title, powers, range(_FLOOR, 2, 2), lambda p: f"1e{p:.0f}" if p > _FLOOR else "0"))
     return found
 

@@ -7,7 +7,7 @@ import dataclasses
 import importlib.util
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from torchmatrix import paths
@@ -29,7 +29,13 @@ from torchmatrix.session.events import Reported
 from torchmatrix.session.scenarios import ScenarioJob, run_pytest
 from torchmatrix.session.setup import Setup
 from torchmatrix.session.suite import worker_count
-from torchmatrix.session.variables import cell_variables, for_users_code, keeping_hooks, short_temporary_folder
+from torchmatrix.session.variables import (
+    UsersCode,
+    cell_variables,
+    for_users_code,
+    keeping_hooks,
+    short_temporary_folder,
+)
 
 
 class Session:
@@ -45,6 +51,12 @@ class Session:
         self.cache = Cache.from_settings(setup.disk_budget)
         self.environments = Environments(self.cache, setup.torch_build, self.listener.progress)
         self.resolver = Resolver(matrix, self.environments, setup.extra_pins)
+
+    def with_build(self, build: str) -> Session:
+        """The same, for another build of torch."""
+        return (
+            Session(self.matrix, dataclasses.replace(self.setup, torch_build=build), self.listener) if build else self
+        )
 
     def can_run(self, cell: Cell) -> bool:
         return not self.setup.simulate_gpus or served.serves(cell.torch)
@@ -76,14 +88,14 @@ class Session:
         orders = {"pytest": arguments, "packages": OTHER_PACKAGES, "gpus": setup.gpus_needed}
         # The user's own scenarios keep the caller's variables.
         shipped = paths.scenarios() == paths.SHIPPED_SCENARIOS and not job.users_code
-        with self._surroundings(python, only_listed=shipped) as (environ, work):
+        with self._surroundings(python, shipped, job.users_code) as (environ, work):
             environ["TORCHMATRIX_SCENARIOS"] = str(paths.scenarios())
             if job.users_code:
                 environ = for_users_code(environ, python, job.users_code)
             return run_pytest(job, python, orders, environ, work, self.listener)
 
     def run_command(self, python: Path, job: CommandJob) -> Finished:
-        with self._surroundings(python, only_listed=False) as (environ, work):
+        with self._surroundings(python, False, job.users_code) as (environ, work):
             if job.users_code:
                 environ = for_users_code(environ, python, job.users_code)
             if job.hook:
@@ -92,13 +104,19 @@ class Session:
             return run_command(job, environ)
 
     @contextlib.contextmanager
-    def _surroundings(self, python: Path, only_listed: bool) -> Iterator[tuple[dict[str, str], Path]]:
+    def _surroundings(
+        self, python: Path, only_listed: bool, code: UsersCode | None
+    ) -> Iterator[tuple[dict[str, str], Path]]:
         """A job's variables, and a folder that is removed after it."""
         setup = self.setup
         with tempfile.TemporaryDirectory(prefix="torchmatrix-", dir=short_temporary_folder()) as work:
-            environ = cell_variables(python, Path(work), here=setup.here, only_listed=only_listed, also=setup.pass_env)
+            here = setup.here or bool(code and code.own_environment)
+            environ = cell_variables(python, Path(work), here=here, only_listed=only_listed, also=setup.pass_env)
             environ[LIBRARIES] = " ".join(",".join(library.imports) for library in self.matrix.libraries.values())
-            if setup.simulate_gpus:
-                libraries = simulated_gpu_libraries(self.cache, self.listener.progress, may_download=not setup.here)
-                environ = with_simulated_gpus(environ, setup.target.size, libraries)
-            yield environ, Path(work)
+            yield self.with_its_gpus(environ), Path(work)
+
+    def with_its_gpus(self, environ: Mapping[str, str]) -> dict[str, str]:
+        if not self.setup.simulate_gpus:
+            return dict(environ)
+        libraries = simulated_gpu_libraries(self.cache, self.listener.progress, may_download=not self.setup.here)
+        return with_simulated_gpus(environ, self.setup.target.size, libraries)

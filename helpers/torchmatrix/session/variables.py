@@ -49,6 +49,7 @@ class UsersCode:
     """Marks a job as the user's own command or test suite, which should find things as it usually does."""
 
     layers: tuple[Path, ...] = ()  # folders of packages, in front of the environment's own
+    own_environment: bool = False  # it is the user's, and may need their library path and their home's packages
 
 
 def short_temporary_folder() -> str:
@@ -104,11 +105,17 @@ def keeping_hooks(environ: Mapping[str, str], python: Path, shims: Path) -> dict
     """A shell script may set PYTHONPATH afresh, so each of the environment's programs puts the hooks back."""
     shims.mkdir()
     for program in python.parent.iterdir():
-        if program.is_file() and os.access(program, os.X_OK):
+        if program.is_file() and os.access(program, os.X_OK | os.R_OK) and _starts_python(program):
             path = f'PYTHONPATH={shlex.quote(STARTUP)}"${{PYTHONPATH:+:$PYTHONPATH}}"'
             (shims / program.name).write_text(f'#!/bin/sh\n{path} exec {shlex.quote(str(program))} "$@"\n')
             (shims / program.name).chmod(0o755)
     return {**environ, "PATH": os.pathsep.join([str(shims), environ["PATH"]])}
+
+
+def _starts_python(program: Path) -> bool:
+    with program.open("rb") as file:
+        start = file.read(500)
+    return program.name.startswith("python") or (start.startswith(b"#!") and b"python" in start)
 
 
 def _matching(patterns: Iterable[str]) -> Mapping[str, str]:

@@ -20,19 +20,23 @@ from torchmatrix.experiments.comparing.observing import differing
 from torchmatrix.experiments.comparing.recording import ReadySide, Recordings, Training
 from torchmatrix.experiments.installations import Installation, installed, lock_with
 from torchmatrix.judge.training.answer import Culprit
-from torchmatrix.judge.training.differences import Difference
+from torchmatrix.judge.training.kinds import Difference
+from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.locks import Lock
 from torchmatrix.session.runner import Session
 from torchmatrix.wording import label
 
-_STEPS_BEYOND = 10  # the difference, so that a small gap can be seen to persist
+STEPS_BEYOND = 10  # the difference, so that a small gap can be seen to persist
 Test = Callable[[ReadySide], Mark]  # bad where the side behaves as NEW does
 
 
 @contextlib.contextmanager
 def made_ready(session: Session, name: str, asked: str, installation: Installation) -> Iterator[ReadySide]:
     with installed(session, installation) as (python, code):
-        yield ReadySide(name, asked, installation, python, code, inventory_of(python, code.layers))
+        inventory = inventory_of(python, code.layers, own=code.own_environment)
+        if (built := inventory.versions.get("torch", "").partition("+")[2]) and installation.build not in ("", built):
+            raise NotMeasured(f"{name} asks for torch's {installation.build} build, and its index gave {built}.")
+        yield ReadySide(name, asked, installation, python, code, inventory)
 
 
 class Narrowing:
@@ -44,7 +48,7 @@ class Narrowing:
 
     def of_a_difference(self, track: Track, first: Difference) -> Culprit:
         def test(side: ReadySide) -> Mark:
-            found = track.examine(side, first.step + _STEPS_BEYOND).differences
+            found = track.examine(track.follow(side, first.step + STEPS_BEYOND)).differences
             if any((each.what, each.step) == (first.what, first.step) for each in found):
                 return Mark.BAD
             return Mark.SKIPPED if found and found[0].step <= first.step else Mark.GOOD  # another difference hides it
@@ -53,8 +57,8 @@ class Narrowing:
 
     def of_a_failure(self, new_fails: bool) -> Culprit:
         def test(side: ReadySide) -> Mark:
-            run = self._recordings.run(side, self._training, "as it is", only_time=True)
-            return Mark.BAD if bool(run.failure or not run.trace.ranks) is new_fails else Mark.GOOD
+            run = self._recordings.run(side, self._training, "recorded")
+            return Mark.BAD if bool(run.failure or run.trace.is_empty) is new_fails else Mark.GOOD
 
         return self._narrow(test)
 
@@ -79,7 +83,7 @@ class Narrowing:
         own = {name for side in self._sides for name in side.inventory.versions if _is_layered(side, name)}
         found = {
             name: (_public(old), _public(new))
-            for name, (old, new) in differing(self._sides).items()
+            for name, (old, new) in differing(*(side.inventory.versions for side in self._sides)).items()
             if name in self._imported
             and name != "python"
             and name not in own
@@ -125,6 +129,11 @@ class Narrowing:
     def _old_with(self, versions: Mapping[str, str]) -> Installation:
         old, libraries = self._sides[0], self._matrix.distributions
         cell, additions = old.installation.cell, old.installation.additions
+        if old.installation.own_python and "torch" not in versions:  # in a layer over it, which needs no second torch
+            kept = tuple(pin for pin in cell.libraries if pin[0] not in versions)
+            others = (text for text in additions.requirements if name_of(text) not in versions)
+            wanted = dataclasses.replace(additions, requirements=(*others, *(f"{n}=={v}" for n, v in versions.items())))
+            return dataclasses.replace(old.installation, cell=Cell(cell.python, cell.torch, kept), additions=wanted)
         held = {
             name: _public(old.inventory.versions[name])
             for name in ("torch", *libraries)
@@ -146,7 +155,11 @@ class Narrowing:
             "", {f"{n}=={_public(v)}": () for n, v in old.inventory.versions.items() if n != "python" and _public(v)}
         )
         wanted = dataclasses.replace(additions, requirements=tuple(dict.fromkeys([*loose, *pins])))
-        return lock_with(self._session, self._matrix.cell({**python, **stack}), wanted, self._imported, prefer)
+        index = "" if "torch" in versions else old.installation.index
+        found = lock_with(
+            self._session.with_build(index), self._matrix.cell({**python, **stack}), wanted, self._imported, prefer
+        )
+        return dataclasses.replace(found, index=index)
 
 
 def _is_layered(side: ReadySide, name: str) -> bool:

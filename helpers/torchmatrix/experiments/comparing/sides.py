@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,16 @@ from packaging.version import Version
 from torchmatrix.environments.layers import inventory_of
 from torchmatrix.errors import BadInput, MachineFault, Uninstallable
 from torchmatrix.experiments.additions import Additions, AdditionsReader, name_of
-from torchmatrix.experiments.installations import PYTHONS, Installation, lock_with, with_python
+from torchmatrix.experiments.comparing.revisions import Revision
+from torchmatrix.experiments.installations import (
+    PYTHONS,
+    Installation,
+    in_own_environment,
+    in_the_active_environment,
+    is_an_environment,
+    lock_with,
+    with_python,
+)
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.locks import Lock
@@ -32,29 +42,37 @@ class Side:
     cell: Cell
     listed: Additions  # what its file holds
     own_python: Path | None = None
+    build: str = ""  # as in Installation
+    index: str = ""
 
 
-def read_sides(session: Session, old: str, new: str) -> tuple[Side, Side]:
+def read_sides(session: Session, asked: Mapping[str, str], revisions: Mapping[str, Revision]) -> list[Side]:
     """Selectors that name no torch take the other side's, or else the matrix's newest."""
-    asked = {"OLD": old, "NEW": new}
-    selected = {name: _selected(session.matrix, text) for name, text in asked.items() if not _is_a_path(text)}
-    sides = {name: _at(session, name, text) for name, text in asked.items() if name not in selected}
+    selected = {name: _selected(session.matrix, text) for name, text in asked.items() if text and not _is_a_path(text)}
+    sides = {
+        name: _at(session, name, text, revisions.get(name)) for name, text in asked.items() if name not in selected
+    }
     torches = [
         *(each["torch"] for each in selected.values() if "torch" in each),
         *(s.cell.torch for s in sides.values()),
     ]
     for name, versions in selected.items():
         torch = torches[0] if torches else newest_version(session.matrix, "torch")[1]
-        sides[name] = Side(name, asked[name], session.matrix.cell({"torch": torch, **versions}), Additions())
-    return sides["OLD"], sides["NEW"]
+        cell, build = (
+            session.matrix.cell({**versions, "torch": versions.get("torch", torch).partition("+")[0]}),
+            _build_in(asked[name]),
+        )
+        sides[name] = Side(name, asked[name], cell, Additions(), None, build, _index_for(session, cell, build))
+    return [sides[name] for name in asked]
 
 
 def held_equal(
-    session: Session, sides: Sequence[Side], additions: Additions, imported: Collection[str]
+    session: Session, sides: Sequence[Side], added: Mapping[str, Additions], imported: Collection[str]
 ) -> list[Installation]:
     """Each side keeps the other's pins wherever they fit. Either may be the one with the tighter limits."""
 
     def install(side: Side, prefer: Lock | None) -> Installation:
+        additions = added[side.name]
         pinned = {name_of(text) for text in side.listed.requirements if "==" in text}
         kept = tuple(text for text in additions.requirements if name_of(text) not in pinned or "[" in text)
         whole = side.listed + Additions(kept, additions.sources, additions.folders, additions.project)
@@ -63,19 +81,22 @@ def held_equal(
         allowed = (
             additions.project.python if additions.project and not side.listed and "python" not in side.asked else ""
         )
-        return lock_with(session, with_python(side.cell, allowed), whole, imported, prefer)
+        found = lock_with(session.with_build(side.index), with_python(side.cell, allowed), whole, imported, prefer)
+        return dataclasses.replace(found, build=side.build, index=side.index)
 
     def pins_of(installation: Installation) -> Lock | None:
         if installation.own_python is None:
             return installation.lock if installation.lock and installation.lock.hashes else None
-        versions = inventory_of(installation.own_python).versions
+        versions = inventory_of(installation.own_python, own=True).versions
         return Lock("", {f"{name}=={version}": () for name, version in versions.items() if name != "python"})
 
     def unequal(pair: Sequence[Installation]) -> int:
         one, other = (lock.versions if (lock := pins_of(each)) else {} for each in pair)
         return sum(other.get(name, version) != version for name, version in one.items())
 
-    if not additions and not any(side.own_python or side.listed for side in sides):
+    if len(sides) == 1 or all(side.own_python for side in sides):
+        return [install(side, None) for side in sides]
+    if not any(added.values()) and not any(side.own_python or side.listed for side in sides):
         pair = [install(side, None) for side in sides]
         if not unequal(pair) or pair[0].cell.torch != pair[1].cell.torch:  # the matrix's own cells, as published
             return pair
@@ -108,21 +129,32 @@ def _selected(matrix: Matrix, text: str) -> dict[str, str]:
     return dict(pairs)
 
 
-def _at(session: Session, name: str, text: str) -> Side:
+def _at(session: Session, name: str, text: str, revision: Revision | None) -> Side:
     path = Path(text).expanduser().absolute()
-    python = path / "bin" / "python" if path.is_dir() else path
-    if not python.exists():
+    if not text or is_an_environment(text):
+        own = in_own_environment(session.matrix, path) if text else in_the_active_environment(session.matrix)
+        return Side(name, text, own.cell, Additions(), own.own_python)
+    if not (path := revision.version_of(path) if revision else path).is_file():
         raise BadInput(
-            f"There is no {python}. Give {name} as selectors, a requirements or lock file, or an environment."
+            f"There is no {path / 'bin' / 'python' if path.is_dir() else path}. Give {name} as selectors, a "
+            "requirements or lock file, an environment, or a saved record."
         )
-    if not re.fullmatch(r"python[\d.]*", python.name):
-        return _of_a_file(session, name, text, read_whole_list(path))
-    versions = inventory_of(python).versions
-    if "torch" not in versions:
-        raise BadInput(f"{text} has no torch. Install it there, or give {name} as selectors.")
-    libraries = tuple((each, versions[each]) for each in session.matrix.distributions if each in versions)
-    cell = Cell(".".join(versions["python"].split(".")[:2]), versions["torch"].partition("+")[0], libraries)
-    return Side(name, text, cell, Additions(), python)
+    return _of_a_file(session, name, text, read_whole_list(path))
+
+
+def _build_in(selectors: str) -> str:
+    return found[1] if (found := re.search(r"\btorch\s*=+\s*[\d.]+\+([\w.]+)", selectors)) else ""
+
+
+def _index_for(session: Session, cell: Cell, build: str, named: Sequence[str] = ()) -> str:
+    """Empty where the usual index has that build. `named` are the places that the side's file gives."""
+    lock = session.resolver.published.read(Cell(cell.python, cell.torch).name)
+    runtimes = [
+        version for name, version in (lock.versions if lock else {}).items() if name.startswith("nvidia-cuda-runtime")
+    ]
+    if not build or any(build == "cu" + "".join(version.split(".")[:2]) for version in runtimes):
+        return ""
+    return next((place for place in named if "download.pytorch.org" not in place), build)
 
 
 def _of_a_file(session: Session, name: str, text: str, whole: WholeList) -> Side:
@@ -136,7 +168,9 @@ def _of_a_file(session: Session, name: str, text: str, whole: WholeList) -> Side
     usual = matrix.cell({"torch": torch}).python if torch else PYTHONS[1]
     for python in (each for each in dict.fromkeys([usual, *PYTHONS]) if overlaps(whole.python, f"=={each}.*")):
         try:
-            cell, requirements = _settled(session, text, python, whole.requirements(python))
+            build = whole.torch_build(python)
+            index = _index_for(session, Cell(python, torch or "0"), build, whole.indexes)
+            cell, requirements = _settled(session.with_build(index), text, python, whole.requirements(python))
         except Uninstallable as error:
             failures.append(error)
             if "python" in str(error).lower():
@@ -146,7 +180,9 @@ def _of_a_file(session: Session, name: str, text: str, whole: WholeList) -> Side
             if failures:  # this machine lacks that Python
                 continue
             raise
-        return Side(name, text, cell, Additions(tuple(requirements)) + _linked(session, cell, whole))
+        return Side(
+            name, text, cell, Additions(tuple(requirements)) + _linked(session, cell, whole), None, build, index
+        )
     raise BadInput(f"{text} cannot be installed. {failures[0] if failures else 'It allows no Python from 3.9.'}")
 
 

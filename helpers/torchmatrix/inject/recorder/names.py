@@ -11,11 +11,15 @@ from typing import Any
 
 import torch
 
+from torchmatrix.results.traces import WHOLE_MODEL
+
 _WRAPPERS = re.compile(r"(?<![^.])(module|_\w+_module|_orig_mod)(\.|$)")
 _MOST_SEARCHES = 20  # each reads every object in the process, and some scripts copy their model at each step
 
 
 class Names:
+    OUTSIDE = "a parameter outside any module"
+
     def __init__(self) -> None:
         self._names: dict[int, tuple[Any, str]] = {}
         self._taken: Counter[str] = Counter()
@@ -36,8 +40,8 @@ class Names:
         for model in _outermost([*everything, *things]):
             parts = [*model.named_modules(), *model.named_parameters()]
             if any(id(part) in unnamed for _, part in parts):
-                self._give((_WRAPPERS.sub("", name).strip(".") or "the model", part) for name, part in parts)
-        self._give(("a parameter outside any module", thing) for thing in unnamed.values())
+                self._give((_WRAPPERS.sub("", name).strip(".") or WHOLE_MODEL, part) for name, part in parts)
+        self._give((self.OUTSIDE, thing) for thing in unnamed.values())
 
     def _give(self, named: Iterable[tuple[str, Any]]) -> None:
         here: dict[str, str] = {}  # a wrapper and the module in it share a name
@@ -47,24 +51,6 @@ class Names:
                     self._taken[name] += 1
                     here[name] = name if self._taken[name] == 1 else f"{name} (no. {self._taken[name]})"
                 self._names[id(thing)] = weakref.ref(thing), here[name]
-
-
-def settings_of(watched: Sequence[str]) -> dict[str, str]:
-    """For "Class", whether it has an instance. For "Class.attribute", that attribute's value in one."""
-    found, wanted = {}, {name.partition(".")[0] for name in watched}
-    classes: dict[type, set[str]] = {}
-    for thing in gc.get_objects() if wanted else ():
-        if (kind := type(thing)) not in classes:
-            classes[kind] = wanted & {base.__name__ for base in type.mro(kind)} if kind is not type else set()
-        for name in (name for name in watched if classes[kind] and name.partition(".")[0] in classes[kind]):
-            value: Any = thing
-            try:
-                for attribute in name.split(".")[1:]:
-                    value = value[attribute] if isinstance(value, dict) else getattr(value, attribute)
-            except Exception:  # a property of a library's, which may raise anything
-                continue
-            found[name] = "" if value is thing else str(value)[:80]
-    return found
 
 
 def _outermost(objects: Iterable[Any]) -> list[Any]:

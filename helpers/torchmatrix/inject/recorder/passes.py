@@ -3,32 +3,38 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 import torch
 
-from torchmatrix.inject.recorder import seeds, tensors
+from torchmatrix.inject.recorder import seeds, sketches, tensors
+from torchmatrix.inject.recorder.arithmetic import Arithmetic
 from torchmatrix.inject.recorder.names import Names
-from torchmatrix.results.traces import Sample
+from torchmatrix.results.traces import Layer, Sample
 
 _MOST_NODES = 30  # of the graph, from the loss down, in which to look for its targets
-_TF32 = 2.0**-10
 
 
 class Passes:
     """All that has happened since the last step."""
 
-    def __init__(self) -> None:
+    def __init__(self, gpus: Collection[int]) -> None:
         self.batches: dict[str, Sample] = {}
         self.inputs: dict[str, Sample] = {}
         self.derived: dict[str, Sample] = {}
+        self.keywords: dict[str, str] = {}
+        self.layers: list[Layer] = []
         self.draws: list[str] = []
-        self.dtypes: set[Any] = set()  # of what layers returned
-        self.count = 0  # of backward passes
-        self._modes: dict[str, bool] = {}
-        self._modes_without_gradients: dict[str, bool] = {}  # validation, or a frozen part of the model
+        self.arithmetic = Arithmetic()
+        self.count = self.skipped = 0  # backward passes, and steps that a gradient scaler left out
+        self.forward = 0  # the sum of the digests of what the outermost modules returned
+        self._gpus = gpus
+        self._modes: dict[str, str] = {}
+        self._modes_without_gradients: dict[str, str] = {}  # validation, or a frozen part of the model
         self._loss: float | None = None
         self._called = False  # some module has been, so the next one's input may be its output
         self._generators: dict[str, str] | None = None  # at the start of the open forward pass
@@ -38,18 +44,24 @@ class Passes:
         return self._generators is not None
 
     def fetched(self, batch: Any, place: str) -> None:
-        self.batches.update(tensors.samples_of(batch, place))
+        self.batches.update(sketches.samples_in(batch, place))
         self._called = False
 
-    def called(self, module: Any, arguments: Any, names: Names) -> None:
+    def called(self, module: Any, arguments: dict[Any, Any], inputs: dict[str, Sample], names: Names) -> None:
         """`module` is None for a compiled function."""
-        layers = [layer for layer in module.modules() if not layer._modules] if module is not None else []
+        layers = [layer for layer in module.modules() if _has_modes(layer.__class__)] if module is not None else []
         modes = self._modes if torch.is_grad_enabled() else self._modes_without_gradients
-        modes.update({names.of(layer): layer.training for layer in layers if names.of(layer)})
+        modes.update(
+            {names.of(each): f"{type(each).__name__} {'train' if each.training else 'eval'}" for each in layers}
+        )
         if torch.is_grad_enabled() and not self.in_forward:
             place = f"the input of forward pass {self.count + 1}"
-            (self.derived if self._called else self.inputs).update(tensors.samples_of(arguments, place))
-            self._generators = seeds.states()
+            numbers = {key: text for key, value in arguments.items() if (text := _as_a_number(value))}
+            if not self.count:
+                self.keywords = {str(key): text for key, text in numbers.items()}
+            others = {f"{place}{key}": each for key, each in inputs.items() if key[1:-1] not in map(str, numbers)}
+            (self.derived if self._called else self.inputs).update(others)
+            self._generators = seeds.states(self._gpus)
         self._called = True
 
     def backward(self, loss: Any) -> None:
@@ -57,32 +69,28 @@ class Passes:
         if isinstance(loss, torch.Tensor):
             if loss.numel() == 1 and (value := tensors.local(loss)) is not None:
                 self._loss = (self._loss or 0.0) + float(value.abs() if value.is_complex() else value)
-            self.derived.update(tensors.samples_of(_targets(loss), f"the targets of loss {self.count}"))
+            self.derived.update(sketches.samples_in(_targets(loss), f"the targets of loss {self.count}"))
         self.end_forward()
 
     def end_forward(self) -> None:
         before, self._generators, self._called = self._generators, None, False
-        after = seeds.states() if before else {}
+        after = seeds.states(self._gpus) if before else {}
         if before and (used := [name for name in after if after[name] != before.get(name)]):
             self.draws.append(" ".join(f"{name}:{before.get(name)}>{after[name]}" for name in used))
 
+    def after_a_skipped_step(self) -> Passes:
+        """Its gradients were thrown away, so its loss is no part of the next step's."""
+        following = Passes(self._gpus)
+        following.batches, following.skipped = self.batches, self.skipped + 1
+        return following
+
     @property
-    def modes(self) -> dict[str, bool]:
+    def modes(self) -> dict[str, str]:
         return {**self._modes_without_gradients, **self._modes}
 
     @property
     def loss(self) -> float | None:
-        return self._loss if self.finite else None
-
-    @property
-    def finite(self) -> bool:
-        return math.isfinite(self._loss or 0.0)
-
-    def epsilon(self, on_gpu: bool) -> float:
-        tf32 = False
-        with contextlib.suppress(RuntimeError):  # from torch 2.9, where the newer way of setting it was used
-            tf32 = on_gpu and torch.backends.cuda.matmul.allow_tf32
-        return max([_TF32 if tf32 else 0.0, *map(tensors.epsilon_of, self.dtypes)])
+        return self._loss if math.isfinite(self._loss or 0.0) else None
 
 
 class Epochs:
@@ -104,6 +112,20 @@ class Epochs:
 
     def ran_out(self) -> None:
         self.ended += not self.length
+
+
+@functools.cache
+def _has_modes(kind: type) -> bool:
+    """Whether its forward pass asks if it is training. The mode of any other layer explains nothing."""
+    forward = getattr(kind, "forward", None)
+    code = getattr(getattr(forward, "__wrapped__", forward), "__code__", None)
+    return "training" in getattr(code, "co_names", ()) or "InstanceNorm" in kind.__name__
+
+
+def _as_a_number(value: Any) -> str:
+    if isinstance(value, torch.Tensor) and not value.dim() and value.grad_fn is None:
+        value = data.item() if (data := tensors.local(value)) is not None else None
+    return f"{value:.9g}" if type(value) is float else str(value) if type(value) in (int, bool) else ""
 
 
 def _targets(loss: Any) -> list[Any]:

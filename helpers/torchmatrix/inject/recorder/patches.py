@@ -1,4 +1,4 @@
-"""Where the recorder meets torch: module calls, backward, loaders and optimizer steps.
+"""Where the recorder meets torch: module calls, backward, loaders, optimizer steps and CUDA graphs.
 
 torch's global hooks would not do. They come only with torch 2.0, get no keyword arguments, and break torch.compile.
 """
@@ -9,13 +9,16 @@ import contextlib
 import functools
 import importlib
 import os
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from torchmatrix.inject.recorder.recorder import Recorder
+from torchmatrix.inject.recorder.arithmetic import is_capturing
+from torchmatrix.inject.recorder.recorder import Recorder, rank
+from torchmatrix.inject.recorder.saving import watch_writers
 from torchmatrix.results.traces import Line, Orders
 
 _PLAIN_CALL = torch.nn.Module.__call__
@@ -31,11 +34,15 @@ def attach(orders: Orders) -> None:
     torch.nn.Module.__call__ = patches.recorded_call
     _around(torch.autograd, "backward", patches.backward)
     _around(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", patches.next_batch)
-    _around(getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler), "scale", patches.scale)
+    _around(scaler := getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler), "scale", patches.scale)
+    _around(scaler, "step", patches.scaled_step)
+    _around(torch.cuda.CUDAGraph, "capture_end", patches.capture_ended)
+    _around(torch.cuda.CUDAGraph, "replay", patches.replay)
+    watch_writers(_around, patches.saved)
     if hasattr(torch, "compile"):
         _around(torch, "compile", patches.compile)
     if orders.same_draws:
-        importlib.import_module(f"{__package__}.same_draws").start()
+        importlib.import_module(f"{__package__}.same_draws").start(orders.without_dropout)
         _around(torch.utils.data.DataLoader, "__iter__", patches.new_epoch)
 
 
@@ -68,15 +75,27 @@ class _Patches:
         self._depth = 0  # module calls inside another, a backward pass or a loader are part of that
         self._stepping = False
         self._unscaled_loss: Any = None
+        self._captured: list[Any] = []  # the optimizers that have stepped in the CUDA graph that is being captured
 
     def _tell_now(self, event: str, *arguments: Any) -> None:
         """A fault in here is ours. It is written down, so that nobody takes it for the command's."""
+        recorder, start = self._recorder, time.perf_counter()
         try:
-            self._recorder.compiled = self._compiled
-            functools.reduce(getattr, event.split("."), self._recorder)(*arguments)  # type: ignore[operator]
+            if not recorder.has_ended:
+                functools.reduce(getattr, event.split("."), recorder)(*arguments)  # type: ignore[operator]
         except Exception:
-            self._recorder.write(Line(error=traceback.format_exc(-4)))
-            raise
+            recorder.write(Line(error=traceback.format_exc(-4)))
+            recorder.has_ended = True
+            if not self._orders.goes_on:  # the user's own run must not end for a fault of ours
+                raise
+        recorder.seconds += time.perf_counter() - start if event != "step_ended" else 0.0
+
+    def _is_out_of_sight(self) -> bool:
+        if self._is_compiling():
+            return True
+        return (
+            self._recorder.has_ended or bool(torch.utils.data.get_worker_info()) or _in_a_transform() or is_capturing()
+        )
 
     def _reseed(self, *place: int) -> None:
         """So that it does not matter how many numbers a library has drawn for itself."""
@@ -98,22 +117,22 @@ class _Patches:
                 torch.nn.Module.__call__ = self.recorded_call
 
     def _call(self, call: Any, module: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        if self._is_compiling() or torch.utils.data.get_worker_info() or _in_a_transform():
+        if self._is_out_of_sight():
             return call(*arguments, **options)
-        if self._depth:
-            output = call(*arguments, **options)
-        else:
-            recorder = self._recorder
+        recorder, is_outermost = self._recorder, not self._depth
+        if is_outermost:
             if self._orders.same_draws and torch.is_grad_enabled() and not recorder.passes.in_forward:
-                self._reseed(1, recorder.steps, recorder.passes.count, recorder.rank)
+                self._reseed(1, recorder.steps, recorder.passes.count, rank())
             self._tell("module_called", module, {**dict(enumerate(arguments[module is not None :])), **options})
-            with self._inside():
-                output = call(*arguments, **options)
-        dtypes = self._recorder.passes.dtypes
-        if isinstance(output, torch.Tensor):
-            dtypes.add(output.dtype)
+        with self._inside() if is_outermost else contextlib.nullcontext():
+            output = call(*arguments, **options)
+        recorder.arithmetic.returned(module, output)
         if self._compiled:  # no layer is seen
-            dtypes.update(_autocast_dtypes())
+            recorder.arithmetic.note_autocast()
+        if recorder.watches_layers:
+            self._tell("layer_returned", module, output)
+        if is_outermost:
+            self._tell("module_returned", output)
         return output
 
     def compile(self, original: Any, /, *arguments: Any, **options: Any) -> Any:
@@ -140,12 +159,39 @@ class _Patches:
         self._unscaled_loss = outputs
         return original(scaler, outputs)
 
+    def scaled_step(self, original: Any, /, *arguments: Any, **options: Any) -> Any:
+        calls = self._recorder.calls
+        returned = original(*arguments, **options)
+        if self._recorder.calls == calls and not self._is_out_of_sight():
+            self._tell("step_was_skipped")
+        return returned
+
+    def saved(self, contents: Any, file: Any) -> None:
+        if not self._is_out_of_sight() and not self._depth:
+            self._tell("saved", contents, file)
+
+    def capture_ended(self, original: Any, graph: Any) -> None:
+        original(graph)
+        graph.torchmatrix_optimizers, self._captured = self._captured, []
+
+    def replay(self, original: Any, graph: Any) -> None:
+        """A graph's steps can only be seen from outside. Its gradients stay in their tensors."""
+        optimizers = getattr(graph, "torchmatrix_optimizers", [])[:1] if not self._is_out_of_sight() else []
+        for optimizer in optimizers:
+            self._tell("step_begins", optimizer)
+            self._tell("before_update", optimizer)
+        original(graph)
+        for optimizer in optimizers:
+            self._tell("gradients_are_ready", optimizer)
+            self._tell("step_ended", optimizer, True)
+            self._tell("write", Line(unseen="The data and the losses inside a CUDA graph."))
+
     def backward(self, original: Any, /, *arguments: Any, **options: Any) -> Any:
-        if self._is_compiling():
+        if self._is_out_of_sight():
             return original(*arguments, **options)
         loss, self._unscaled_loss = self._unscaled_loss, None
         if not self._depth:
-            self._tell("passes.backward", next(iter(arguments), None) if loss is None else loss)
+            self._tell("backward", next(iter(arguments), None) if loss is None else loss)
         with self._inside():
             return original(*arguments, **options)
 
@@ -154,7 +200,7 @@ class _Patches:
         return original(loader)
 
     def next_batch(self, original: Any, iterator: Any) -> Any:
-        training = torch.is_grad_enabled() and not self._depth and not torch.utils.data.get_worker_info()
+        training = torch.is_grad_enabled() and not self._depth and not self._is_out_of_sight()
         self._reseed(3, iterator._num_yielded, self._recorder.epochs.ended)
         try:
             with self._inside():
@@ -174,13 +220,17 @@ class _Patches:
 
     def _step(self, original: Any, optimizer: Any, /, *arguments: Any, **options: Any) -> Any:
         # An optimizer inside another is part of its step. After an overflow, a fused one is called and does nothing.
-        if self._stepping or bool(getattr(optimizer, "found_inf", False)):
+        if not self._is_compiling() and is_capturing():
+            self._captured.append(optimizer)
             return original(optimizer, *arguments, **options)
-        self._tell("step_begins")
+        if self._stepping or self._recorder.has_ended or bool(getattr(optimizer, "found_inf", False)):
+            return original(optimizer, *arguments, **options)
+        self._tell("step_begins", optimizer, any(map(callable, [*arguments[:1], options.get("closure")])))
         waiting = [] if self._orders.only_time else [optimizer]
 
         def gradients_are_ready() -> None:
             if waiting:  # LBFGS calls its closure many times
+                self._tell("before_update", optimizer)
                 self._tell("gradients_are_ready", waiting.pop())
 
         def watching(closure: Any) -> Any:
@@ -208,17 +258,10 @@ class _Patches:
             self._stepping = False
         gradients_are_ready()
         self._tell("step_ended", optimizer)
-        self._reseed(4, self._recorder.steps, self._recorder.rank)
+        self._reseed(4, self._recorder.steps, rank())
         return returned
 
 
 def _in_a_transform() -> bool:
     """Under vmap or torch.func.grad, and while tracing, tensors are stand-ins that have no values to read."""
     return bool(getattr(torch._C, "_are_functorch_transforms_active", bool)() or torch._C._get_tracing_state())
-
-
-def _autocast_dtypes() -> list[Any]:
-    if hasattr(torch, "get_autocast_dtype"):
-        return [torch.get_autocast_dtype(device) for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)]
-    on_cpu = [torch.get_autocast_cpu_dtype()] if torch.is_autocast_cpu_enabled() else []
-    return [*on_cpu, *([torch.get_autocast_gpu_dtype()] if torch.is_autocast_enabled() else [])]

@@ -17,13 +17,28 @@ from torch.utils._python_dispatch import TorchDispatchMode
 _HALVES = (torch.float16, torch.bfloat16)
 
 
-def start() -> None:
+def start(without_dropout: bool) -> None:
+    """Sides that split their batch otherwise cannot draw the same mask for each sample, so those get none."""
+    if without_dropout:
+        _switch_dropout_off()
     for kernel in ("flash", "mem_efficient", "cudnn"):  # they draw their dropout themselves
         getattr(torch.backends.cuda, f"enable_{kernel}_sdp", bool)(False)
     torch.nn.init.trunc_normal_ = _truncated_normal
     mode = _SameDraws()
     mode.__enter__()
     atexit.register(mode.__exit__, None, None, None)
+
+
+def _switch_dropout_off() -> None:
+    functional: Any = torch.nn.functional
+    for name in (name for name in dir(functional) if "dropout" in name and name[0] != "_"):
+        setattr(functional, name, lambda input, *_, **__: input)
+    if attend := getattr(functional, "scaled_dot_product_attention", None):
+        functional.scaled_dot_product_attention = lambda *given, **options: attend(
+            *given[:4],
+            *([0.0, *given[5:]] if given[4:] else []),
+            **{k: v for k, v in options.items() if k != "dropout_p"},
+        )
 
 
 def _uniform(like: Any, generator: Any = None, shape: Any = None) -> Any:

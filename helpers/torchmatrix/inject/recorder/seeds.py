@@ -8,9 +8,12 @@ import os
 import random
 import sys
 import zlib
+from collections.abc import Collection
 from typing import Any
 
 from torchmatrix.inject.hooks import around_import
+
+_FROM_THE_SYSTEM: set[int] = set()  # the seed that torch began with
 
 
 def seed_everything(seed: int) -> None:
@@ -19,8 +22,14 @@ def seed_everything(seed: int) -> None:
     around_import("numpy.random", lambda: None, lambda: _seed_numpy(seed))
 
 
-def seed_torch(seed: int) -> None:
-    sys.modules["torch"].manual_seed(seed)
+def start_torch(seed: int | None) -> None:
+    _FROM_THE_SYSTEM.add(sys.modules["torch"].initial_seed())
+    if seed is not None:
+        sys.modules["torch"].manual_seed(seed)
+
+
+def was_torch_seeded() -> bool:
+    return sys.modules["torch"].initial_seed() not in _FROM_THE_SYSTEM
 
 
 def _seed_numpy(seed: int) -> None:
@@ -35,14 +44,14 @@ def _seed_numpy(seed: int) -> None:
     numpy_random.default_rng = default_rng
 
 
-def states() -> dict[str, str]:
+def states(gpus: Collection[int]) -> dict[str, str]:
     """A short mark for each global generator's state, the same on every version."""
     torch: Any = sys.modules["torch"]
     twin = torch.Generator()
     twin.set_state(torch.get_rng_state())
     marks = {"torch": f"{int(torch.randint(1 << 24, (), generator=twin, device='cpu')):x}"}
-    if torch.cuda.is_initialized():  # its seed and its offset
-        marks["torch.cuda"] = bytes(torch.cuda.get_rng_state()[-16:].tolist()).hex()
+    if gpus:  # the seed and the offset of each
+        marks["torch.cuda"] = "+".join(bytes(torch.cuda.get_rng_state(n)[-16:].tolist()).hex() for n in sorted(gpus))
     # A Mersenne Twister that has never been drawn from stands at the end of its 624 words.
     if (python := random.getstate()[1])[-1] < 624:
         marks["random"] = f"{hash(python):x}"

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from torchmatrix.errors import Exit
-from torchmatrix.judge.training.differences import Difference, StepGap
+from torchmatrix.judge.training.kinds import Difference, StepGap
 from torchmatrix.judge.training.suspects import Suspect
 from torchmatrix.results.record import Word
 
@@ -39,6 +39,8 @@ class SideSeen:
     losses: tuple[float | None, ...] = ()  # of the lowest rank, where each side went its own way
     failure: str = ""
     log: str = ""  # the file with the output of that failure
+    versions: Mapping[str, str] = field(default_factory=dict)  # of every package, where it failed
+    explained: tuple[str, ...] = ()  # what `explain` makes of it
 
 
 @dataclass(frozen=True)
@@ -58,11 +60,14 @@ class TrainingAnswer:
     new: SideSeen
     reason: str = ""  # for a verdict that has no first difference
     steps: int = 0  # that were compared
+    cut_short: str = ""  # why no more were
     first: Difference | None = None
+    clues: tuple[str, ...] = ()
     later: tuple[Difference, ...] = ()  # the first of each other kind
     past_the_draws: str = ""  # what differs once both sides are made to draw the same random numbers
     suspects: tuple[Suspect, ...] = ()
     gaps: tuple[StepGap, ...] = ()
+    followed: bool = True  # those are with NEW kept on OLD's weights, which a saved side does not allow
     also_differs: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # other packages: OLD's and NEW's
     not_imported: tuple[str, ...] = ()  # those of `also_differs` that the command never imported
     not_seen: tuple[str, ...] = ()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchmatrix.judge.training.answer import Culprit, Likeness, SideSeen, TrainingAnswer
-from torchmatrix.judge.training.differences import Difference, What
+from torchmatrix.judge.training.kinds import Difference, What
 from torchmatrix.judge.training.suspects import Suspect
 from torchmatrix.wording import count, label
 
@@ -18,18 +18,28 @@ _SAME_UP_TO_THERE = {
     What.LEARNING_RATE: "Weights and gradients were the same up to there.",
     What.UPDATE: "Weights, gradients and learning rate were the same up to there.",
     What.BUFFERS: "Gradients and updates were the same up to there.",
+    What.OUTPUTS: "The training was the same up to there.",
+    What.SAVED: "The training was the same up to there.",
 }
 
 
 def headline(answer: TrainingAnswer) -> str:
     word, steps = answer.verdict.upper().replace("-", " "), count(answer.steps, "step")
     if answer.first:
-        return f"{word} from step {answer.first.step}: {described(answer.first)}"
+        return f"{word} {_when(answer.first)}: {described(answer.first)}"
+    scope = f"in the first {steps} ({answer.cut_short})" if answer.cut_short else f"in all {steps}"
     if answer.verdict is Likeness.SAME:
-        return f"{word}: gradients, updates and buffers agree bitwise in {steps}"
+        what = f"weights, outputs and saved tensors agree bitwise {scope}"
+        return f"{word}: {what if answer.steps else 'with no optimizer step, the outputs agree bitwise'}"
     if answer.verdict is Likeness.ROUNDING:
-        return f"{word}: in {steps}, nothing differs by more than rounding does"
+        return f"{word}: nothing differs by more than rounding does, {scope if answer.steps else 'in the outputs'}"
     return f"{word}: {answer.reason}"
+
+
+def _when(difference: Difference) -> str:
+    if not difference.what.is_between_steps:
+        return f"from step {difference.step}"
+    return f"after step {difference.step}" if difference.step else "before any step"
 
 
 def explanation(answer: TrainingAnswer) -> Iterator[str]:
@@ -37,7 +47,7 @@ def explanation(answer: TrainingAnswer) -> Iterator[str]:
         detail = (
             first.detail if first.what is What.MODE else first.detail[:1].upper() + first.detail[1:]
         )  # a name leads
-        measured = first.tensor or first.what is What.LEARNING_RATE
+        measured = first.step and (first.tensor or first.what is What.LEARNING_RATE)
         same = _SAME_UP_TO_THERE.get(first.what) if measured else None
         yield " ".join(filter(None, [detail and f"{detail}.", same]))
     if answer.verdict is Likeness.ROUNDING:
@@ -45,14 +55,25 @@ def explanation(answer: TrainingAnswer) -> Iterator[str]:
     for name, side in (("OLD", answer.old), ("NEW", answer.new)):
         if side.failure:
             yield f"{name}: {side.failure}{f' Its output is in {side.log}' if side.log else ''}"
+            yield from side.explained if not answer.suspects else ()
     for number, suspect in enumerate(answer.suspects[:_MOST_SUSPECTS]):
         yield from _suspicion(suspect, likeliest=number == 0)
-    if answer.first and not answer.suspects and answer.first.what is not What.RANDOM_STATE and not answer.bisect:
+    yield from answer.clues
+    packages_differ = (
+        any(name not in answer.not_imported for name in answer.also_differs)
+        or answer.old.imported != answer.new.imported
+    )
+    if (
+        answer.first
+        and packages_differ
+        and answer.followed
+        and not (answer.suspects or answer.bisect or answer.past_the_draws)
+    ):
         yield "No known issue fits. --bisect finds the package and the release."
     if answer.past_the_draws:
         yield answer.past_the_draws
     for each in answer.later:
-        yield f"Also from step {each.step}: {described(each)}{f' ({each.detail})' if each.detail else ''}."
+        yield f"Also {_when(each)}: {described(each)}{f' ({each.detail})' if each.detail else ''}."
     if answer.bisect:
         yield from _culprit(answer.bisect)
 
@@ -62,18 +83,20 @@ def described(difference: Difference) -> str:
     amount = f", by {_percent(difference.size)}" if difference.size is not None else ""
     if what in (What.DATA, What.MODE, What.RANDOM_STATE):
         return f"the {what.replace('-', ' ')} {rank}{amount.replace(', by', ', which moves the gradients by')}"
+    if what is What.SAVED:
+        return f"the saved tensor {difference.tensor}".strip() + amount
     return f"the {what.replace('-', ' ')}{f' of {difference.tensor}' if difference.tensor else ''} {rank}{amount}"
 
 
 def about_side(side: SideSeen) -> list[str]:
-    """What it imported, and then what it cost."""
-    if not side.steps:
+    """What it is, what it imported, and what it cost."""
+    if not side.imported:
         return [side.asked]
     place = f"{count(side.steps, 'step')} on {count(side.ranks, 'rank')} ({side.device})"
     time = f"{side.step_seconds * 1000:,.1f} ms a step" if side.step_seconds is not None else ""
     memory = f"peak memory {side.peak_memory / 1e6:,.0f} MB" if side.peak_memory else ""
     on_gpu = f"{side.peak_gpu_memory / 1e6:,.0f} MB on the GPU" if side.peak_gpu_memory else ""
-    return [f"imported {label(side.imported)}", ", ".join(filter(None, [place, time, memory, on_gpu]))]
+    return [side.asked, f"imported {label(side.imported)}", ", ".join(filter(None, [place, time, memory, on_gpu]))]
 
 
 def other_packages(answer: TrainingAnswer) -> str:
@@ -95,9 +118,16 @@ def _rounding(answer: TrainingAnswer) -> Iterator[str]:
     if sized and (largest := max(sized))[0]:
         beyond = ", and shaking OLD's own weights gives as much there" if largest[0] > largest[1] else ""
         gap = f"{largest[0]:.1e}, for a tolerance of {largest[1]:.1e}"
-        yield f"With NEW kept on OLD's weights, the gradients' largest gap is {gap}{beyond}."
+        lead = "With NEW kept on OLD's weights" if answer.followed else "With each side left to itself"
+        yield f"{lead}, the gradients' largest gap is {gap}{beyond * answer.followed}."
     last = [side.losses[-1] for side in (answer.old, answer.new) if side.losses]
-    if len(last) == 2 and last[0] and last[1] and abs(last[0] - last[1]) > 0.01 * abs(last[0]):
+    if (
+        len(last) == 2
+        and len(answer.old.losses) == len(answer.new.losses)
+        and last[0]
+        and last[1]
+        and abs(last[0] - last[1]) > 0.01 * abs(last[0])
+    ):
         yield f"Left alone, the sides end at losses of {last[0]:.4g} and {last[1]:.4g}: the model magnifies rounding."
 
 

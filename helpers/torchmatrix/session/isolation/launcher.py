@@ -17,7 +17,7 @@ if __name__ == "__main__":
 from torchmatrix import keeper
 from torchmatrix.session.isolation import kernel, landlock, mounts, namespaces, seccomp
 from torchmatrix.session.isolation.gatekeeper import Gatekeeper
-from torchmatrix.session.isolation.terms import NOT_ISOLATED, Mechanism, Terms
+from torchmatrix.session.isolation.terms import NOT_ISOLATED, Changes, Mechanism, Terms
 
 
 def launch(terms: Terms, command: list[str]) -> int:
@@ -37,6 +37,8 @@ def launch(terms: Terms, command: list[str]) -> int:
         return int(os.read(reading, 16) or status) if os.getppid() == parent else 1
     keeper.signal_when_parent_dies(signal.SIGKILL)
     mounts.make_private(terms)
+    if terms.changes:
+        Changes(**json.loads(Path(terms.changes).read_text())).apply(mounts.cleared)
     os.chdir(terms.folder)
     _watch(terms, notes)
     os.write(writing, str(keeper.keep(0, command)).encode())  # a namespace's first process cannot end by a signal

@@ -41,6 +41,12 @@ def make_private(terms: Terms) -> None:
     _mount("proc", "/proc", "proc", _NO_SUID_DEV_EXEC)
 
 
+def cleared(path: Path) -> Path:
+    """Only once all is private."""
+    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+    return path
+
+
 class _Layer:
     def __init__(self, terms: Terms) -> None:
         self._root, self._layered = Path(terms.layer), terms.layered

@@ -21,7 +21,7 @@ from torchmatrix.hardware import make_gpu_devices
 from torchmatrix.session.commands import CommandJob, run_command
 from torchmatrix.session.isolation.mounts import WRITTEN
 from torchmatrix.session.isolation.refusals import Refusals
-from torchmatrix.session.isolation.terms import Mechanism, Note, Terms
+from torchmatrix.session.isolation.terms import Changes, Mechanism, Note, Terms
 from torchmatrix.session.variables import short_temporary_folder
 
 _CACHES = ("~/.cache", "~/.config", "~/.nv", "~/.triton", "~/.local/share/wandb")
@@ -51,6 +51,7 @@ class Permissions:
     network: bool = False
     writable: tuple[Path, ...] = ()
     isolated: bool = True
+    checkouts: tuple[Path, ...] = ()  # in which a run sees another commit
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,12 @@ class Sandbox:
 
     @contextlib.contextmanager
     def around(
-        self, job: CommandJob, shared: Sequence[Path] = (), start: Path | None = None, keep: Path | None = None
+        self,
+        job: CommandJob,
+        shared: Sequence[Path] = (),
+        start: Path | None = None,
+        keep: Path | None = None,
+        changes: Changes | None = None,
     ) -> Iterator[tuple[CommandJob, Refusals]]:
         """Yields the job as it must be run. The refusals are filled in when the block ends.
 
@@ -86,17 +92,28 @@ class Sandbox:
             if not layered:
                 temporary = stack.enter_context(tempfile.TemporaryDirectory(prefix="tm-", dir=short_temporary_folder()))
                 job = self._in_a_copy(job, folder, layer / WRITTEN, temporary)
+                if changes:
+                    changes.apply(lambda path: workspace.emptied(path, layer / WRITTEN))
                 shared = [*shared, Path(temporary), *filter(None, [job.log])]
             if self.mechanism is not Mechanism.NONE:
                 real = [os.path.realpath(each) for each in shared]
                 layers, network = self._layered(folder), self.permissions.network
                 terms = Terms(self.mechanism, str(job.cwd or folder), str(layer), layers, real, network, str(notes))
+                if changes and layered:
+                    (file := self.work / "changes.json").write_text(json.dumps(vars(changes)))
+                    terms = dataclasses.replace(terms, changes=str(file))
                 launcher = (sys.executable, "-I", "-B", str(Path(__file__).with_name("launcher.py")))
                 job = dataclasses.replace(job, command=(*launcher, json.dumps(vars(terms)), *job.command))
             stack.callback(_read_notes, notes, refusals)
             yield job, refusals
             if keep:
                 subprocess.run(["mv", layer / WRITTEN, keep], check=True, capture_output=True)
+
+    def seen_at(self, path: Path) -> Path:
+        """Where a run finds its private version of a real path."""
+        return (
+            path if self.mechanism is Mechanism.NAMESPACES else workspace.place_in(self.work / "layer" / WRITTEN, path)
+        )
 
     def _variables(self) -> dict[str, str]:
         variables = {**_TRACKERS_OFFLINE, "GIT_OPTIONAL_LOCKS": "0"}  # or `git status` would try to write
@@ -106,7 +123,15 @@ class Sandbox:
 
     def _layered(self, folder: Path) -> list[str]:
         temporary = (Path(tempfile.gettempdir()), Path("/tmp"))
-        wanted = [folder, folder.parent, _home(), *temporary, *_caches(), *map(_folder_of, self.permissions.writable)]
+        wanted = [
+            folder,
+            folder.parent,
+            _home(),
+            *temporary,
+            *self.permissions.checkouts,
+            *_caches(),
+            *map(_folder_of, self.permissions.writable),
+        ]
         return sorted({os.path.realpath(each) for each in wanted if each.is_dir()} - {"/"})
 
     def _in_a_copy(self, job: CommandJob, folder: Path, root: Path, temporary: str) -> CommandJob:
@@ -120,7 +145,8 @@ class Sandbox:
             return f"{shape[1] or ''}{workspace.place_in(root, shape[2])}"
 
         if not root.exists():
-            workspace.copy_around(folder, root)
+            for each in (*self.permissions.checkouts[:1], folder):
+                workspace.copy_around(each, root)
             for each in (_home(), Path("/tmp")):
                 workspace.open_up(each, root)
             for each in filter(Path.is_dir, _caches()):
