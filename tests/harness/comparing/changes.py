@@ -109,7 +109,7 @@ optimizers, average = make_optimizers(model), [each.detach().clone() for each in
 scaler = torch.amp.GradScaler("cpu") if has("scaler") else torch.cuda.amp.GradScaler(enabled=False)
 for own in optimizers if has("in-backward") else ():
     own.param_groups[0]["params"][0].register_post_accumulate_grad_hook(
-        lambda _, own=own: (own.step(), own.zero_grad()) and None
+        lambda _, own=own: own.step() or own.zero_grad()
     )
 for number in range(0 if has("no-training") else STEPS - has("one-step-less")):
     share = slice(0, BATCH // RANKS) if has("same-share") else slice(RANK, None, RANKS)

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import re
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ import torch
 from torchmatrix.inject.gpus import cuda_only
 from torchmatrix.inject.gpus.host import CPU, drawing_from, each_tensor, on_gpu, on_host
 from torchmatrix.inject.gpus.limits import beyond_the_simulation
+from torchmatrix.inject.hooks import after_import
 
 # These only allocate, or describe memory, so torch's own CUDA code for them runs. So does that of every view.
 _KEPT = {"empty", "empty_strided", "resize_", "set_", "_efficientzerotensor", "is_set_to", "_local_scalar_dense"}
@@ -55,6 +57,12 @@ def replace_cuda_kernels() -> None:
                     _library.impl(full_name, composed, key, **options)
             elif name not in _KEPT and not _is_view(name, overload):
                 _library.impl(full_name, _Kernel(name, overload), "CUDA", **options)
+    after_import("torch._dynamo", _hide_from_the_compiler)
+
+
+def _hide_from_the_compiler() -> None:
+    """A real kernel has no Python frames. torch.compile would trace ours wherever it lets an operator run."""
+    _Kernel.__call__ = sys.modules["torch._dynamo"].disable(_Kernel.__call__)  # type: ignore[method-assign]
 
 
 def _is_view(name: str, overload: str) -> bool:
