@@ -18,6 +18,7 @@ from torchmatrix.cli.terminal import Terminal
 from torchmatrix.errors import BadInput, Exit
 from torchmatrix.experiments.additions import AdditionsReader
 from torchmatrix.experiments.executing import Ended, Execution, execute, execute_logged, runnable
+from torchmatrix.experiments.installations import own_environment_in
 from torchmatrix.experiments.run import servable
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.selectors import select_cells
@@ -39,7 +40,7 @@ class _InOneCell(Notes):
 
 
 @click.command("exec", cls=options.WithCommand)
-@click.argument("selectors", nargs=-1, metavar="SELECTORS [-- COMMAND]")
+@click.argument("selectors", nargs=-1, metavar="SELECTORS|VENV [-- COMMAND]")
 @options.patches_option
 @options.additions_options
 @options.timeout_option("After which the command is stopped, in each cell.")
@@ -53,7 +54,7 @@ def command(
     timeout: float | None,
     simulate_gpus: bool,
 ) -> None:
-    """Run a command in each selected cell. With no command, start a shell in one.
+    """Run a command in each selected cell, or in a virtual environment. With no command, start a shell in one.
 
     \b
     torchmatrix exec torch=2.1.2 lightning=2.1.4 -- python train.py
@@ -65,7 +66,8 @@ def command(
     if not selectors:
         raise BadInput("Say which cells, as in: torchmatrix exec torch=2.1.2 -- python train.py")
     matrix, terminal = load_matrix(), Terminal()
-    cells = select_cells(matrix, selectors, patches)
+    own = own_environment_in(matrix, selectors)
+    cells = [own.cell] if own else select_cells(matrix, selectors, patches)
     if len(cells) > 1 and not words:
         raise BadInput(
             f"A shell needs one cell, and these are {len(cells)}. Give exact versions, or a command after `--`."
@@ -76,7 +78,7 @@ def command(
     alone, cells = len(cells) == 1, servable(session, cells)
     additions = AdditionsReader(session, lambda: cells[0]).read(folder, also)
     if alone:
-        status = execute(session, cells[0], additions, words, timeout or math.inf, None).status
+        status = execute(session, own or cells[0], additions, words, timeout or math.inf, None).status
         raise SystemExit(_TIMED_OUT if status is None else 128 - status if status < 0 else status)
     ended: list[Execution] = []
     try:

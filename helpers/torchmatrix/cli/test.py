@@ -13,11 +13,12 @@ from torchmatrix.cli.terminal import NO_ANSWER, Terminal
 from torchmatrix.errors import BadInput, Exit
 from torchmatrix.experiments import project_tests
 from torchmatrix.experiments.additions import AdditionsReader
+from torchmatrix.experiments.installations import own_environment_in
 from torchmatrix.experiments.keeping import keep, require_writable
 from torchmatrix.experiments.run import servable
 from torchmatrix.judge.verdicts import exit_status
 from torchmatrix.matrix.cell import Cell
-from torchmatrix.matrix.definition import Matrix, load_matrix
+from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.selectors import newest_version, selectors_for
 from torchmatrix.readers.project_folder import read_project_folder
 from torchmatrix.results.record import Result
@@ -27,7 +28,7 @@ from torchmatrix.target import Target
 
 
 @click.command("test", cls=options.WithCommand)
-@click.argument("selectors", nargs=-1, metavar="[SELECTORS] [-- PYTEST ARGUMENTS]")
+@click.argument("selectors", nargs=-1, metavar="[SELECTORS|VENV] [-- PYTEST ARGUMENTS]")
 @options.additions_options
 @click.option("--target", help="Where tests with ranks run.  [default: cpu-8, or gpu-2 with --simulate-gpus]")
 @options.simulate_option
@@ -43,7 +44,8 @@ def command(
 ) -> None:
     """Install your project in each cell, and run its own pytest suite there.
 
-    With no selectors, in the oldest and the newest cell that its declared ranges admit.
+    With no selectors, in the oldest and the newest cell that its declared ranges admit. A virtual environment
+    is used as it is, and never changed.
 
     \b
     torchmatrix test
@@ -61,7 +63,12 @@ def command(
     usual = folder.settings.target or "cpu-8"
     chosen = Target.parse(target or ("gpu-2" if simulate_gpus and usual.startswith("cpu") else usual))
     lines = [selectors] if selectors else [line.split() for line in folder.settings.cells]
-    cells = list(dict.fromkeys(cell for line in lines for cell in project_tests.selected_cells(matrix, line)))
+    own = own_environment_in(matrix, selectors)
+    cells = (
+        [own.cell]
+        if own
+        else list(dict.fromkeys(cell for line in lines for cell in project_tests.selected_cells(matrix, line)))
+    )
     session = Session(matrix, Setup(chosen, simulate_gpus=simulate_gpus), terminal)
     require_writable(results)
     with terminal.working_on(f"Reading {folder.declared.name}"):
@@ -72,13 +79,14 @@ def command(
     ended: dict[Cell, Result] = {}
     for number, cell in enumerate(cells, 1):
         with terminal.working_on(title := f"[{number}/{len(cells)}] {tests.project.name} with {cell}"):
-            ended[cell] = tests.run_in(cell)
+            ended[cell] = tests.run_in(cell, own)
         keep(ended[cell], results)
         terminal.cell_ended(title, ended[cell])
     settings = [*(f"--project={each}" for each in filter(None, [project])), *(f"--with={each}" for each in also)]
     settings += [*([f"--target={target}"] if target else []), *(["--simulate-gpus"] if simulate_gpus else [])]
     for cell, result in ended.items():
-        terminal.failures(result, functools.partial(_again, matrix, result, settings), str(tests.log_of(cell)))
+        place = selectors if own else selectors_for(matrix, dict(result.versions))
+        terminal.failures(result, functools.partial(_again, [*place, *settings]), str(tests.log_of(cell)))
     terminal.table(list(ended.values()))
     terminal.not_run(list(ended.values()))
     for line in project_tests.untrue_ranges(list(ended.values())):
@@ -92,13 +100,6 @@ def command(
     raise SystemExit(status)
 
 
-def _again(matrix: Matrix, result: Result, settings: list[str], test: str) -> str:
-    return shlex.join(
-        [
-            "torchmatrix",
-            "test",
-            *selectors_for(matrix, dict(result.versions)),
-            *settings,
-            *(["--", test.partition("[")[0] if "<" in test else test] if test else []),  # its parameters were cleaned
-        ]
-    )
+def _again(words: list[str], test: str) -> str:
+    test = test.partition("[")[0] if "<" in test else test  # its parameters were cleaned
+    return shlex.join(["torchmatrix", "test", *words, *(["--", test] if test else [])])

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from torchmatrix.errors import BadInput, MachineFault, Uninstallable
 from torchmatrix.experiments.additions import Additions
-from torchmatrix.experiments.installations import installed, libraries_imported_by, lock_with, with_python
+from torchmatrix.experiments.installations import Installation, installed, libraries_imported_by, with_additions
 from torchmatrix.experiments.proof import damage_in
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.results.record import Word
@@ -59,11 +59,15 @@ def runnable(words: Sequence[str], may_be_written_later: bool = False) -> tuple[
 
 
 def execute(
-    session: Session, cell: Cell, additions: Additions, command: tuple[str, ...], timeout: float, log: Path | None
+    session: Session,
+    place: Cell | Installation,
+    additions: Additions,
+    command: tuple[str, ...],
+    timeout: float,
+    log: Path | None,
 ) -> Finished:
-    """Without a log, the command has the caller's streams."""
-    cell = with_python(cell, additions.project.python) if additions.project else cell
-    installation = lock_with(session, cell, additions, libraries_imported_by(session.matrix, command))
+    """In a cell, or in the user's own environment. Without a log, the command has the caller's streams."""
+    installation = with_additions(session, place, additions, libraries_imported_by(session.matrix, command))
     with installed(session, installation) as (python, code):
         session.listener.command_starts()
         ended = session.run_command(python, CommandJob(command, log, None, timeout, users_code=code))

@@ -8,7 +8,7 @@ import re
 import shutil
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -64,6 +64,26 @@ def lock_with(
         if not error.pins & twins.items():
             raise
         return Installation(cell, resolver.lock_for(cell, also, prefer), additions)  # it had one name in those days
+
+
+def with_additions(
+    session: Session, place: Cell | Installation, additions: Additions, imported: Collection[str] = ()
+) -> Installation:
+    """`place` is a cell, or the user's own environment, which gets them in a layer and is never changed."""
+    if isinstance(place, Installation):
+        return replace(place, additions=additions)
+    return lock_with(
+        session, with_python(place, additions.project.python if additions.project else ""), additions, imported
+    )
+
+
+def own_environment_in(matrix: Matrix, words: Sequence[str]) -> Installation | None:
+    """For a command that takes selectors, or else one virtual environment."""
+    if not (path := next((word for word in words if is_an_environment(word) or re.match(r"[./~]", word)), "")):
+        return None
+    if words[1:] or not is_an_environment(path):
+        raise BadInput(f"Give either selectors, or one virtual environment, which has a bin/python. Look at {path}.")
+    return in_own_environment(matrix, Path(path).expanduser().absolute())
 
 
 def in_own_environment(matrix: Matrix, path: Path) -> Installation:

@@ -16,7 +16,7 @@ from torchmatrix import hardware, paths
 from torchmatrix.environments.resolver import NoFileForThisMachine
 from torchmatrix.errors import BadInput, MachineFault, Uninstallable
 from torchmatrix.experiments.additions import Additions, name_of
-from torchmatrix.experiments.installations import Installation, installed, lock_with, with_python
+from torchmatrix.experiments.installations import Installation, installed, with_additions
 from torchmatrix.experiments.proof import doubt_about, with_doubt
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix
@@ -31,6 +31,7 @@ from torchmatrix.session.runner import Session
 from torchmatrix.session.scenarios import ScenarioJob
 from torchmatrix.session.suite import imports_of
 
+_FOR_THE_PLUGIN = ("pytest>=7.4", "packaging", "psutil")  # a cell has them, and a user's environment may not
 _MOST_TRIED = 24  # cells at each end, in search of one with which the project's other dependencies resolve
 
 
@@ -85,16 +86,12 @@ def _admitted(matrix: Matrix, project: Declared) -> Iterator[Iterator[Cell]]:
 
 def _resolves(session: Session, cell: Cell, additions: Additions) -> bool:
     try:
-        lock = _installation(session, cell, additions).lock if session.can_run(cell) else None
+        lock = with_additions(session, cell, additions).lock if session.can_run(cell) else None
     except NoFileForThisMachine:
         return False
     return (
         lock is not None and not lock.uninstallable and all(admits(each, cell.torch) for each in lock.declared.values())
     )
-
-
-def _installation(session: Session, cell: Cell, additions: Additions) -> Installation:
-    return lock_with(session, with_python(cell, additions.project.python if additions.project else ""), additions)
 
 
 class ProjectTests:
@@ -107,11 +104,12 @@ class ProjectTests:
     def log_of(self, cell: Cell) -> Path:
         return self._session.cache.folder("logs") / f"test_{digest_of(str(self._folder.path))[:6]}_{cell.name}.log"
 
-    def run_in(self, cell: Cell) -> Result:
-        """Only bad input raises: any other failure is a status."""
+    def run_in(self, cell: Cell, own: Installation | None = None) -> Result:
+        """`own` is the user's environment, if that is the cell. Only bad input raises: any other failure is a status."""
         started, installation = time.monotonic(), Installation(cell, None)
         try:
-            installation = _installation(self._session, cell, self._additions)
+            additions = self._additions + Additions(_FOR_THE_PLUGIN if own else ())
+            installation = with_additions(self._session, own or cell, additions)
             with installed(self._session, installation) as (python, code):
                 job = ScenarioJob(
                     root=self._folder.path,
@@ -128,7 +126,9 @@ class ProjectTests:
                     result,
                     self._session,
                     python,
-                    dataclasses.replace(job, imports=imports_of(self._session.matrix, cell)),
+                    dataclasses.replace(
+                        job, imports={"torch": ("torch",)} if own else imports_of(self._session.matrix, cell)
+                    ),
                 )
                 return with_doubt(result, self._scrubbed(doubt)) if doubt else result
         except (Uninstallable, MachineFault, OSError) as error:
@@ -161,7 +161,7 @@ class ProjectTests:
             packages=reported.packages,
             extra_pins=lock.extra_pins if lock else (),
             selection=self._pytest_args,
-            variant=setup.variant,
+            variant=dataclasses.replace(setup, here=bool(installation.own_python)).variant,
             interrupted=bool(reported.unfinished) and reported.stopped,
             subject=self.project.name,
         )

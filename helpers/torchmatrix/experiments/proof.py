@@ -27,7 +27,7 @@ def doubt_about(result: Result, session: Session, python: Path, job: ScenarioJob
 
 
 def damage_in(session: Session, python: Path) -> str:
-    if session.setup.here:  # the user's own, which is theirs to change
+    if not python.is_relative_to(session.cache.folder("environments")):  # the user's own, which is theirs to change
         return ""
     session.listener.progress("checking the environment's files")
     damaged = session.environments.discard_if_damaged(python)
@@ -49,6 +49,7 @@ def failure_of_the_control(session: Session, python: Path, like: ScenarioJob) ->
         arguments=(*settings, "--import-mode=importlib"),
         imports=like.imports,
         one_process=True,
+        layers=like.users_code.layers if like.users_code and like.users_code.own_environment else (),
     )
     control = session.run_scenarios(python, job)
     failures = [scenario.reason for scenario in control.scenarios if scenario.outcome is not Outcome.PASSED]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import importlib.util
+import os
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -90,6 +91,7 @@ class Session:
         shipped = paths.scenarios() == paths.SHIPPED_SCENARIOS and not job.users_code
         with self._surroundings(python, shipped, job.users_code) as (environ, work):
             environ["TORCHMATRIX_SCENARIOS"] = str(paths.scenarios())
+            environ["PYTHONPATH"] = os.pathsep.join([environ["PYTHONPATH"], *map(str, job.layers)])
             if job.users_code:
                 environ = for_users_code(environ, python, job.users_code)
             return run_pytest(job, python, orders, environ, work, self.listener)

@@ -32,6 +32,7 @@ class ScenarioJob:
     imports: Mapping[str, Sequence[str]] = field(default_factory=dict)  # distribution -> the modules that must import
     variables: Mapping[str, str] = field(default_factory=dict)
     shows_output: bool = False
+    layers: tuple[Path, ...] = ()  # folders that hold what the environment lacks to run our own tests
     one_process: bool = False  # no workers, however many would fit
     users_code: UsersCode | None = None  # `root` is then a project, whose own tests run in it
     # Asked after each scenario that did not pass. pytest's own -x would stop at a known issue, which it cannot see.

@@ -127,7 +127,7 @@ def _failed(recordings: Recordings, failed: FirstRun, seen: SideSeen) -> SideSee
     side, run, session = failed.side, failed.run, recordings.session
     if side is None or run is None or not run.failure:
         return dataclasses.replace(seen, failure="It ends well without taking a step.")
-    if not side.installation.own_python and (damage := damage_in(session, side.python)):
+    if damage := damage_in(session, side.python):
         raise NotMeasured(damage)
     log = session.cache.folder("logs") / f"compare_{recordings.work.name}_{run.log.stem}_{side.name}.log"
     shutil.copyfile(run.log, log)

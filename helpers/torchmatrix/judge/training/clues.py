@@ -54,6 +54,10 @@ def clues_to(first: Difference, old: Trace, new: Trace, layer: tuple[Layer, str]
         yield from _unlike(steps[0].arithmetic, steps[1].arithmetic)
         skipped = [{"The number of steps that the gradient scaler skipped": str(step.skipped)} for step in steps]
         yield from _unlike(skipped[0], skipped[1])
+        if not is_split_alike and any(
+            "BatchNorm" in said and said.endswith("train") for said in steps[1].modes.values()
+        ):
+            yield "The sides split the batch otherwise, and batch norm takes its statistics from each part alone."
     if old.about and new.about:
         near = f"{layer[0].name}." if layer else ""
         ours = dict(sorted(old.about.attributes.items(), key=lambda pair: not pair[0].startswith((near, "the "))))
