@@ -105,7 +105,7 @@ class ProjectTests:
         return self._session.cache.folder("logs") / f"test_{digest_of(str(self._folder.path))[:6]}_{cell.name}.log"
 
     def run_in(self, cell: Cell, own: Installation | None = None) -> Result:
-        """`own` is the user's environment, if that is the cell. Only bad input raises: any other failure is a status."""
+        """`own` is the user's environment, if that is the cell. Only bad input raises: all else is a status."""
         started, installation = time.monotonic(), Installation(cell, None)
         try:
             additions = self._additions + Additions(_FOR_THE_PLUGIN if own else ())

@@ -21,6 +21,7 @@ LOADED = "loaded"  # a file beside the traces: some process imported torch with 
 INITIAL_WEIGHTS, INITIAL_BUFFERS = "initial-weights", "initial-buffers"  # of modules that are called for the first time
 BEFORE, GRADIENTS, AFTER, BUFFERS = "before", "gradients", "after", "buffers"  # weights before and after the update
 UPDATE, STATE = "update", "state "  # only sketched. The latter is followed by a key, such as exp_avg
+BETWEEN = "between"  # only sketched: what changed the weights since the step before, where anything did
 FORWARD = "forward"  # only digested: what the outermost modules returned
 DTENSOR, FLAT = "dtensor", "flat"
 DIGESTS = 1 << 52  # sums of digests wrap around here, so that any reader of JSON can hold them
@@ -129,6 +130,7 @@ class Step:
     inputs: dict[str, Sample] = field(default_factory=dict)  # of the first module of each forward pass
     derived: dict[str, Sample] = field(default_factory=dict)  # inputs and targets that a module may have computed
     keywords: dict[str, str] = field(default_factory=dict)  # the numbers and flags among those inputs
+    output: Optional[Sample] = None  # the last that a module gave in the first pass
     layers: list[Layer] = field(default_factory=list)
     modes: dict[str, str] = field(default_factory=dict)  # each layer that has modes -> its class and its mode
     draws: list[str] = field(default_factory=list)  # the generators' states around each forward pass that drew

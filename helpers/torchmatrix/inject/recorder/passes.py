@@ -27,6 +27,7 @@ class Passes:
         self.inputs: dict[str, Sample] = {}
         self.derived: dict[str, Sample] = {}
         self.keywords: dict[str, str] = {}
+        self.output: Sample | None = None
         self.layers: list[Layer] = []
         self.draws: list[str] = []
         self.arithmetic = Arithmetic()

@@ -99,6 +99,8 @@ class Recorder:
         if self._outputs <= _MOST_OUTPUTS:
             outputs = dict(itertools.islice(sketches.samples_in(output, "", computed=True), _MOST_OF_AN_OUTPUT))
             self.passes.forward += sum(int(each.digest, 16) for each in outputs.values()) * torch.is_grad_enabled()
+            if torch.is_grad_enabled() and not self.passes.count and opened.parameters:
+                self.passes.output = next((each for each in outputs.values() if each.shape), self.passes.output)
             layers = [] if opened.trains and self.calls else opened.layers
             found = dataclasses.replace(opened, outputs=outputs, epsilon=self.arithmetic.epsilon, layers=layers)
             self.write(Line(output=found, about=self._about(()) if self._outputs == 1 and not self.calls else None))
@@ -193,6 +195,7 @@ class Recorder:
             inputs=passes.inputs,
             derived=passes.derived,
             keywords=passes.keywords,
+            output=passes.output,
             layers=passes.layers,
             modes=passes.modes,
             draws=passes.draws,

@@ -22,6 +22,7 @@ class StepTensors:
         self._orders, self._names, self._rank = orders, names, rank
         self.first_digests: dict[str, str] = {}  # of each tensor, as it was first seen
         self.constants: set[str] = set()  # those of the buffers
+        self._afters: dict[tuple[str, ...], Any] = {}  # some values of each optimizer's weights
         self._versions: dict[str, tuple[int, int]] = {}
         self._start_a_part()
 
@@ -36,6 +37,9 @@ class StepTensors:
         self._note_first(weights)
         self._store_or_follow(traces.BEFORE, weights, number)
         self._before = sketches.some_values(values := list(weights.values()))
+        last = self._afters.pop(tuple(weights), self._before)
+        if last.shape == self._before.shape and not last.equal(self._before):
+            self._sketches[traces.BETWEEN] = sketches.pooled(self._before - last, values)
         if self._initial:
             self._sketches[traces.BEFORE] = sketches.pooled(self._before, values)
 
@@ -59,7 +63,7 @@ class StepTensors:
         parameters = optimizers.parameters_of(optimizer)
         weights = self._named(parameters)
         values = list(weights.values())
-        after = sketches.some_values(values)
+        after = self._afters[tuple(weights)] = sketches.some_values(values)
         self._sketches.update(optimizers.state_of(optimizer, parameters))
         self._sketches[traces.UPDATE] = sketches.pooled(
             after - self._before if after.shape == self._before.shape else after, values

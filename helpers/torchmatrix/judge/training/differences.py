@@ -111,7 +111,7 @@ class _Rank:
             return self._difference(index, What.GRADIENTS, size)
         if index == self._start_of_a_bias(index):
             found = self._difference(index, What.GRADIENTS, size)
-            return replace(found, detail="each gap is small, but they all lean one way, which rounding does not")
+            return replace(found, detail=sizes.BIASED)
         lone = sizes.lone_gradient(self.new[index], self._noise)
         shaken = [sizes.lone_gradient(run[index], self._noise) for run in self._shaken if index < len(run)]
         if lone.value and not self._shaken:
@@ -142,7 +142,8 @@ class _Rank:
     def _gap(self, index: int) -> sizes.GradientGap:
         loss, exact = sizes.loss_gap(*self._sides, index), sizes.same_forward(*self._sides, index)
         size = self.size(sizes.gradients, index).value
-        return sizes.GradientGap(size, sizes.norm_change(self.new[index]), loss, self._epsilon(index), exact)
+        forward = max(loss, sizes.output_gap(*self._sides, index))
+        return sizes.GradientGap(size, sizes.norm_change(self.new[index]), forward, self._epsilon(index), exact)
 
     def _start_of_a_bias(self, index: int) -> int:
         """Among the steps of this one's kind, or -1."""
@@ -159,7 +160,7 @@ class _Rank:
         if (last := next(earlier, None)) is None:
             return self._difference(index, What.INITIAL_WEIGHTS, size)
         found = self._difference(last, What.UPDATE, size)
-        return replace(found, detail=found.detail or "the weights change after the optimizer's step")
+        return replace(found, detail=found.detail or sizes.CHANGED_AFTER_THE_STEP)
 
     def _exceeds(self, measure: Measure, index: int, explained: bool = False) -> bool:
         """A value at a tie, as of a ReLU or a maximum, makes a gap out of rounding. Shaken weights tip it as well."""

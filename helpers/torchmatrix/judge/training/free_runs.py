@@ -17,6 +17,7 @@ from torchmatrix.results import traces
 from torchmatrix.results.traces import Step, Trace
 
 _JUMP = 30  # times the largest gap so far: a GAN's gaps grow a few times in a step
+_FOR_A_BIAS = 5  # steps, from the first that is not the same. After more, a drift leans one way too
 _TOO_FAR = 1 / _JUMP  # beyond it, not even another gradient altogether would be a jump
 
 
@@ -70,10 +71,12 @@ class _Drift:
         self._old, self._new, self._alike = old, new, pairing.shards_alike(old, new)
         self.gaps: list[StepGap] = []
         self._so_far = [0.0]  # the largest gap before each step
-        self._largest_norm = self._largest_update_gap = 0.0
+        self._largest_norm = self._largest_update_gap = self._weights_apart = 0.0
+        self._first_changes: list[tuple[float, float]] = []  # of the gradients' norm, each with its gap
 
     def after(self, steps: int) -> float:
-        return _JUMP * self._so_far[min(steps, len(self._so_far) - 1)]
+        """How far apart rounding may have taken what the weights give. Adam also moves those that have no effect yet."""
+        return max(_JUMP * self._so_far[min(steps, len(self._so_far) - 1)], 3 * self._weights_apart)
 
     def step(self, index: int, is_equal: bool) -> Iterator[Difference]:
         old, new, so_far = self._old, self._new, self._so_far[-1]
@@ -95,10 +98,16 @@ class _Drift:
         )
         allowed = max(sizes.LEAST, 4 * gap.epsilon, _JUMP * so_far)
         self.gaps.append(StepGap(gap.size if math.isfinite(gap.size) else None, allowed))
-        self._so_far.append(max(so_far, gap.size, min(gap.loss, gap.size * _JUMP), sizes.FP32))
+        self._so_far.append(max(so_far, gap.size, min(gap.forward, gap.size * _JUMP), sizes.FP32))
         fresh = causes.of_the_gradients(old, new, index, only_fresh=True)
         if gap.is_plain(_JUMP * so_far) or (fresh and gap.size > allowed):
             yield self._with_its_cause(index, rank, gap.size)
+        self._first_changes.append((gap.norm_change, gap.size))
+        if len(self._first_changes) == _FOR_A_BIAS and not sizes.start_of_a_bias(
+            self._first_changes, max(gap.epsilon, 1e-3), _FOR_A_BIAS
+        ):
+            found = self._with_its_cause(index + 1 - _FOR_A_BIAS, rank, self._first_changes[0][1])
+            yield dataclasses.replace(found, detail=found.detail or sizes.BIASED)
         for rank, one, other in pairs:
             state_tolerance = max(allowed, _JUMP * gap.size) if self._alike else math.inf
             yield from filter(None, [causes.of_the_update(one, other, rank, state_tolerance)])
@@ -120,6 +129,8 @@ class _Drift:
             return sizes.GradientGap(abs(change), change if abs(change) > 0.02 else 0.0, loss, epsilon, False)
         sketches = one.sketches.get(traces.GRADIENTS, []), other.sketches.get(traces.GRADIENTS, [])
         size = samples.apart(*sketches, max(math.hypot(*sketches[0]), scale))
+        if not self._so_far[-1]:  # the weights are still the same
+            loss = max(loss, sizes.output_gap(self._old, self._new, index))
         return sizes.GradientGap(max(size, abs(change)), change, loss, epsilon, exact and not self._so_far[-1])
 
     def _with_its_cause(self, index: int, rank: int, size: float) -> Difference:
@@ -149,7 +160,11 @@ class _Drift:
             change = abs(norms[0] - norms[1]) / (max(norms) or 1.0)
             if size > limit or change > max(0.02, 0.6 * size, allowed, _JUMP * gradients, last_place / 4):
                 yield Difference(other.number, rank, What.UPDATE, size=size)
+        between = [step.sketches.get(traces.BETWEEN) or [0.0] * len(ours) for step in (one, other)]
+        if samples.apart(between[0], between[1]) > max(0.5, allowed) and math.dist(*between) > 1e-3 * max(norms):
+            yield Difference(max(1, other.number - 1), rank, What.UPDATE, detail=sizes.CHANGED_AFTER_THE_STEP)
         self._largest_update_gap = max(self._largest_update_gap, size)
+        self._weights_apart += size * max(norms) / (one.weight_norm or 1.0)
         buffers = _apart(one, other, traces.BUFFERS)
         if buffers > max(1e-3, allowed, _JUMP * gradients, self._largest_update_gap):
             yield Difference(other.number, rank, What.BUFFERS, size=buffers)

@@ -128,7 +128,8 @@ def _rounding(answer: TrainingAnswer) -> Iterator[str]:
         and last[1]
         and abs(last[0] - last[1]) > 0.01 * abs(last[0])
     ):
-        yield f"Left alone, the sides end at losses of {last[0]:.4g} and {last[1]:.4g}: the model magnifies rounding."
+        cause = "the model magnifies rounding" if answer.followed else "compare them live, to be sure that is rounding"
+        yield f"Left alone, the sides end at losses of {last[0]:.4g} and {last[1]:.4g}: {cause}."
 
 
 def _suspicion(suspect: Suspect, likeliest: bool) -> Iterator[str]:

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from torchmatrix.judge.training import pairing
+from torchmatrix.judge.training import pairing, samples
 from torchmatrix.judge.training.kinds import Ranks
 from torchmatrix.results import traces
 from torchmatrix.results.traces import Distance, Step
@@ -18,6 +18,8 @@ LEAST = 5e-5  # a few hundred units in fp32's last place: the tolerance where th
 CONVERGED = 1e-3  # of the largest gradient so far. A smaller one may be all rounding, so that is the least scale
 MOST_ROUNDING = 0.5  # a gap above it is never called rounding, however much noise the model makes
 NOT_FINITE = "NaN or infinity on one side only"
+BIASED = "each gap is small, but they all lean one way, which rounding does not"
+CHANGED_AFTER_THE_STEP = "the weights change after the optimizer's step"
 _LEAST_FOR_AN_UPDATE = 1e-4  # Adam's 1 - 0.999 is only this exact in fp32
 _LEAST_FOR_A_TABLE = 1e-3  # a buffer of sines, of positions in the thousands
 _FEWEST_FOR_A_BIAS = 8  # steps
@@ -29,7 +31,7 @@ class GradientGap:
 
     size: float
     norm_change: float
-    loss: float
+    forward: float  # of the loss, or of the model's output
     epsilon: float
     same_forward: bool  # the model's outputs are bitwise the same, so no ReLU or maximum was tipped
 
@@ -40,7 +42,7 @@ class GradientGap:
             return True
         if abs(self.norm_change) > max(0.6 * self.size, 2 * self.epsilon, 20 * LEAST, drift):  # they were scaled
             return True
-        return self.size > allowed and (self.loss > 2 * allowed or (self.same_forward and self.size > 20 * LEAST))
+        return self.size > allowed and (self.forward > 2 * allowed or (self.same_forward and self.size > 20 * LEAST))
 
 
 @dataclass(frozen=True)
@@ -84,21 +86,27 @@ def loss_gap(old: Ranks, new: Ranks, index: int) -> float:
     return abs(ours - theirs) / scale if ours is not None and theirs is not None else 0.0
 
 
+def output_gap(old: Ranks, new: Ranks, index: int) -> float:
+    """Like the loss, an output is hardly moved by a tie. 0 where the sides have none of one shape."""
+    ours, theirs = (pairing.at_step(each, index)[0].output for each in (old, new))
+    return finite(samples.gap(ours, theirs)) if ours and theirs and pairing.split_alike(old, new, index) else 0.0
+
+
 def same_forward(old: Ranks, new: Ranks, index: int) -> bool:
     ours, theirs = ([step.digests.get(traces.FORWARD) for step in pairing.at_step(each, index)] for each in (old, new))
     return ours == theirs and all(ours)
 
 
-def start_of_a_bias(changes: Sequence[tuple[float, float]], epsilon: float) -> int:
+def start_of_a_bias(changes: Sequence[tuple[float, float]], epsilon: float, fewest: int = _FEWEST_FOR_A_BIAS) -> int:
     """The place from which the gradients' norm changes the same way in nearly every step, or -1.
 
     Each change comes with its gap, since noise alone adds to a norm. A constant that is rounded otherwise, as 1/3 is
     in bf16, gives a bias too, but of less than a unit in the last place.
     """
-    least, last = max(LEAST, 0.75 * epsilon), changes[-_FEWEST_FOR_A_BIAS:]
+    least, last = max(LEAST, 0.75 * epsilon), changes[-fewest:]
     sign = math.copysign(1, sum(change for change, _ in last))
     leans = [sign * change > least + gap * gap / 2 and sign * change > 0.1 * gap for change, gap in changes]
-    starts = range(len(changes) - _FEWEST_FOR_A_BIAS + 1) if sum(leans) >= _FEWEST_FOR_A_BIAS else ()
+    starts = range(len(changes) - fewest + 1) if sum(leans) >= fewest else ()
     return next((n for n in starts if all(leans[n : n + 3]) and sum(leans[n:]) >= 0.9 * len(leans[n:])), -1)
 
 
