@@ -15,8 +15,8 @@ _OF_THE_FORWARD_PASS = (What.INITIAL_WEIGHTS, What.DATA, What.MODE, What.RANDOM_
 
 def first_other_layer(
     old: Trace, new: Trace, first: Difference, passes: tuple[Output, Output] | None
-) -> tuple[Layer, str] | None:
-    """NEW's first module whose output differs, and the class of OLD's of that name."""
+) -> tuple[Layer, Layer | None] | None:
+    """NEW's first module whose output differs, and OLD's of that name."""
     if first.what is What.OUTPUTS and passes:
         ours, theirs, epsilon = passes[0].layers, passes[1].layers, passes[0].epsilon
     elif first.what in _OF_THE_FORWARD_PASS and (steps := _steps(old, new, first)):
@@ -24,7 +24,7 @@ def first_other_layer(
         ours, theirs, epsilon = steps[0].layers * is_alike, steps[1].layers, min(step.epsilon for step in steps)
     else:
         return None
-    tolerance, kinds = max(1e-4, 4 * epsilon), {layer.name: layer.kind for layer in ours}
+    tolerance, by_name = max(1e-4, 4 * epsilon), {layer.name: layer for layer in ours}
     if any(one.output.digest == other.output.digest for one, other in zip(ours[:1], theirs[:1])):
         tolerance = min(tolerance, (first.size or 1.0) / 30)  # the same kernels, so even a small gap is a lead
     other = [
@@ -38,8 +38,8 @@ def first_other_layer(
     ]
     # A module that only NEW has may show a value that OLD computed out of sight. Then a later one agrees again.
     last_equal = max({*range(len(theirs))} - {*other}, default=-1)
-    lasting = (place for place in other if place > last_equal or theirs[place].name in kinds)
-    return next(((theirs[place], kinds.get(theirs[place].name, "")) for place in lasting), None)
+    lasting = (place for place in other if place > last_equal or theirs[place].name in by_name)
+    return next(((theirs[place], by_name.get(theirs[place].name)) for place in lasting), None)
 
 
 def module_name(layer: Layer) -> str:
@@ -47,7 +47,7 @@ def module_name(layer: Layer) -> str:
     return "" if name == WHOLE_MODEL else name
 
 
-def clues_to(first: Difference, old: Trace, new: Trace, layer: tuple[Layer, str] | None) -> Iterator[str]:
+def clues_to(first: Difference, old: Trace, new: Trace, layer: tuple[Layer, Layer | None] | None) -> Iterator[str]:
     steps, is_split_alike = _steps(old, new, first), pairing.split_alike(old.ranks, new.ranks, first.step - 1)
     if steps and first.what in _OF_THE_FORWARD_PASS:
         yield from _unlike(steps[0].keywords, steps[1].keywords, "The model's argument ", absent="not given")
@@ -66,8 +66,10 @@ def clues_to(first: Difference, old: Trace, new: Trace, layer: tuple[Layer, str]
         kinds = [{"The optimizer": " and ".join(sorted({each.optimizer for each in s.settings}))} for s in steps]
         yield from _unlike(kinds[0], kinds[1])
     if layer:
-        was = f" in NEW, and a {layer[1]} in OLD" if layer[1] not in ("", layer[0].kind) else ""
-        yield f"The first module whose output differs is {layer[0].name}, a {layer[0].kind}{was}."
+        own, olds = layer[0], layer[1] or layer[0]
+        kind = own.kind if own.kind == olds.kind else f"{olds.kind} in OLD, and {own.kind} in NEW"
+        yield f"The first module whose output differs is {own.name} ({kind})."
+        yield from _unlike({"Its output": olds.output.dtype}, {"Its output": own.output.dtype})
     elif first.what is What.GRADIENTS and steps and all(step.layers for step in steps) and is_split_alike:
         yield "No module's output differs in the step's first pass, so look at the loss and the backward pass."
     if steps:

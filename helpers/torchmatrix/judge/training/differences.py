@@ -132,7 +132,9 @@ class _Rank:
             yield replace(found, detail=setting.detail) if setting else found
         elif setting:
             yield setting
-        if not forward_differs and self._exceeds(sizes.buffers, index):  # or they only tell the same story
+        if not forward_differs and self._exceeds(
+            sizes.buffers, index, sizes.same_forward(*self._sides, index)
+        ):  # or they only tell the same story
             yield self._difference(index, What.BUFFERS, self.size(sizes.buffers, index))
 
     def _epsilon(self, index: int) -> float:

@@ -75,7 +75,7 @@ class _Drift:
         self._first_changes: list[tuple[float, float]] = []  # of the gradients' norm, each with its gap
 
     def after(self, steps: int) -> float:
-        """How far apart rounding may have taken what the weights give. Adam also moves those that have no effect yet."""
+        """How far rounding may have moved what the weights give. Adam also moves those that have no effect yet."""
         return max(_JUMP * self._so_far[min(steps, len(self._so_far) - 1)], 3 * self._weights_apart)
 
     def step(self, index: int, is_equal: bool) -> Iterator[Difference]:
