@@ -15,7 +15,7 @@ from torch.nn import functional
 WORDS = {word for argument in sys.argv[1:] for word in argument.split("+")}
 has = WORDS.__contains__
 RANK, RANKS = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-STEPS, BATCH = 12 if has("short") else 30, 32
+STEPS, BATCH = 30, 32
 
 
 class Net(nn.Module):

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from own_code import answer_of, torchmatrix
@@ -12,3 +14,9 @@ def compare(torch_python, tmp_path):
         return done.returncode, answer_of(done)
 
     return run
+
+
+@pytest.fixture
+def activated(torch_python, monkeypatch):
+    """A side that is not named then has torch."""
+    monkeypatch.setenv("PATH", f"{torch_python.parent}{os.pathsep}{os.environ['PATH']}")

@@ -34,8 +34,6 @@ Test = Callable[[ReadySide], Mark]  # bad where the side behaves as NEW does
 def made_ready(session: Session, name: str, asked: str, installation: Installation) -> Iterator[ReadySide]:
     with installed(session, installation) as (python, code):
         inventory = inventory_of(python, code.layers, own=code.own_environment)
-        if (built := inventory.versions.get("torch", "").partition("+")[2]) and installation.build not in ("", built):
-            raise NotMeasured(f"{name} asks for torch's {installation.build} build, and its index gave {built}.")
         yield ReadySide(name, asked, installation, python, code, inventory)
 
 

@@ -20,6 +20,12 @@ def require_its_environment(side: ReadySide, abouts: Sequence[About], theirs: Ma
                 "`source .../activate`, `conda activate`, `uv run` or the path to a Python out of it: torchmatrix puts "
                 "each side's `python` first on PATH."
             )
+        torch, build = about.modules.get("torch", ""), side.installation.build
+        if build and torch.partition("+")[2] != build:  # the usual index's wheels name their build only in here
+            raise BadInput(
+                f"{side.name} should train with the {build} build of torch, and the command imported torch {torch}. "
+                "Name an index that has that build, or give an environment that has it as the side."
+            )
         for name, version in inventory.versions.items():
             module = next((top for top in inventory.modules.get(name, ()) if top == name.replace("-", "_")), "")
             if version == theirs.get(name, version) or module not in about.places:

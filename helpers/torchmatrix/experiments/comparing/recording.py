@@ -103,6 +103,8 @@ class Recordings:
         given = Orders(str(traces), training.steps, seed=self.seeds.seed, watch=self._watch, moved=moved, **orders)
         (file := traces.with_suffix(".json")).write_text(json.dumps(vars(given)))
         variables = {ORDERS: str(file), "TORCHINDUCTOR_CACHE_DIR": str(compiled), **self._variables(given, hash_seed)}
+        if not side.installation.own_python:  # which may have them built already. DeepSpeed's take minutes
+            variables["TORCH_EXTENSIONS_DIR"] = str(compiled / "extensions")
         job = CommandJob(
             command, log, variables=variables, users_code=side.code, hook=HOOK, should_stop=watcher.should_stop
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -25,7 +26,7 @@ class Arithmetic:
         if any(torch.cuda.get_device_capability(device) >= (8, 0) for device in {each.device for each in on_gpus}):
             used = {"matrix products": _allows_tf32(torch.backends.cuda.matmul)}
             # cuDNN runs convolutions, whose weights have three dimensions or more, and recurrent layers.
-            if torch.backends.cudnn.enabled and any(each.dim() > 2 for each in on_gpus):
+            if _has_cudnn() and any(each.dim() > 2 for each in on_gpus):
                 used["convolutions"] = _allows_tf32(torch.backends.cudnn, "conv")
             self._note_tf32(used)
 
@@ -34,7 +35,7 @@ class Arithmetic:
         if isinstance(first, torch.Tensor) and first.dtype not in self.dtypes:
             self.dtypes.add(first.dtype)
             self.note_autocast()
-        if isinstance(module, torch.nn.RNNBase) and getattr(first, "is_cuda", False) and torch.backends.cudnn.enabled:
+        if isinstance(module, torch.nn.RNNBase) and getattr(first, "is_cuda", False) and _has_cudnn():
             is_new = torch.cuda.get_device_capability(first.device) >= (8, 0)
             self._note_tf32({"recurrent layers": _allows_tf32(torch.backends.cudnn, "rnn")} if is_new else {})
 
@@ -57,6 +58,11 @@ class Arithmetic:
 def is_capturing() -> bool:
     """While a CUDA graph is captured nothing is computed, and reading a value would break the capture."""
     return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
+def _has_cudnn() -> bool:
+    """Simulated GPUs switch it off. They are judged as the GPUs that they stand for."""
+    return bool(torch.backends.cudnn.enabled) or "torchmatrix.inject.gpus.kernels" in sys.modules
 
 
 def _allows_tf32(backend: Any, operator: str = "") -> bool:
