@@ -1,6 +1,8 @@
 """exec and test, on the toy matrix."""
 
 import json
+import subprocess
+import sys
 
 from own_code import contents_of
 
@@ -101,3 +103,15 @@ def test_an_expected_failure_ran_and_is_neither_a_pass_nor_unsupported(toy):
 
     assert toy("test", "torch=2.0.0", "lightning=1.0.0", "--project", project).returncode == 0
     assert [each["outcome"] for each in toy.results()[0]["scenarios"]] == ["known-issue", "unsupported"]
+
+
+def test_an_environment_of_ones_own_runs_and_stays_as_it_is(toy):
+    project, venv = write_project(toy), toy.folder("own") / ".venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    install = ["install", "--quiet", "--python", venv, "--index-url", toy.index.url, "torch==2.0.0", "lightning==1.0.0"]
+    subprocess.run([sys.executable, "-m", "uv", "pip", *install], check=True)
+    before = contents_of(venv)
+
+    assert toy("exec", venv, "--", "python", "-Bc", "import sys; print(sys.prefix)").stdout.endswith(f"{venv}\n")
+    assert toy("test", venv, "--project", project).returncode == 0
+    assert toy.results()[0]["versions"]["lightning"] == "1.0.0" and contents_of(venv) == before

@@ -12,6 +12,8 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
+from own_code import torchmatrix
+
 ROOT = Path(__file__).parents[3]
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 (HOOK,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
@@ -35,6 +37,15 @@ def test_the_answer_reaches_the_summary(tmp_path, file, status, word):
     assert run_action(tmp_path, "check", f"'{file}'") == status
     assert word in (tmp_path / "summary").read_text()
     assert (tmp_path / "output").read_text() == f"status={status}\n"
+
+
+def test_a_saved_record_guards_the_jobs_own_environment(tmp_path, torch_python, monkeypatch):
+    monkeypatch.setenv("PATH", f"{torch_python.parent}{os.pathsep}{os.environ['PATH']}")
+    script = ROOT / "tests/harness/comparing/changes.py"
+    torchmatrix(tmp_path, "compare", "--save=baseline.json", "--steps=3", "--", "python", script)
+
+    assert run_action(tmp_path, "compare", f"baseline.json -- python '{script}' no-decay") == 1
+    assert "weight_decay is 0.01 in OLD, and 0 in NEW" in (tmp_path / "summary").read_text()
 
 
 def test_arguments_stay_text(tmp_path):
