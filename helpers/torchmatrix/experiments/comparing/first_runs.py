@@ -118,7 +118,7 @@ def _require_a_failure_of_its_own(recordings: Recordings, training: Training, fa
         return
     if not recordings.run(failed.side, training, "without the recorder", only_time=True).failure:
         raise NotMeasured(
-            f"{failed.name} failed under the recorder, and not without it: {failed.failure}. The command fails only "
+            f"{failed.name} failed under the recorder, and not without it: {failed.failure.rstrip('.')}. The command fails only "
             "sometimes, or the fault is torchmatrix's. This says nothing about either side."
         )
 
