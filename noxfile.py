@@ -13,8 +13,8 @@ ROOT = Path(__file__).parent
 # The GPU check needs only the standard library, so it can refuse before anything is installed.
 sys.path.insert(0, str(ROOT / "helpers"))
 
-from torchmatrix.errors import MissingHardware  # noqa: E402
-from torchmatrix.target import TARGETS, Target  # noqa: E402
+from torchmatrix.base.errors import MissingHardware  # noqa: E402
+from torchmatrix.machine.target import TARGETS, Target  # noqa: E402
 
 nox.options.sessions = ["tests"]
 nox.options.reuse_existing_virtualenvs = True

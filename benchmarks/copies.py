@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from torchmatrix import paths
+from torchmatrix.base import paths
 
 
 def write_copies(folder: Path) -> None:

@@ -11,13 +11,13 @@ from collections.abc import Mapping
 from torchmatrix.advice.adviser import Adviser, Question
 from torchmatrix.advice.archive import Archive, key_of
 from torchmatrix.advice.expecting import Expecter
+from torchmatrix.base.wording import label
 from torchmatrix.catalogue.probes import load_probes
 from torchmatrix.catalogue.releases import load_catalogue
 from torchmatrix.judge.judge import Judge
 from torchmatrix.judge.verdicts import Verdict
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.results.record import Result
-from torchmatrix.wording import label
 
 
 class Without(Archive):

@@ -19,7 +19,7 @@ from torchmatrix.cli.options import setup_for_commands
 from torchmatrix.environments.scratch import scratch_folder
 from torchmatrix.experiments.additions import Additions
 from torchmatrix.experiments.comparing.narrowing import made_ready
-from torchmatrix.experiments.comparing.recording import Recordings, Seeds, Training
+from torchmatrix.experiments.comparing.recording import Recordings, Seeds, TrainingCommand
 from torchmatrix.experiments.installations import lock_with
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.selectors import select_cells
@@ -59,7 +59,7 @@ def main(selectors: list[str]) -> None:
     with made_ready(session, "OLD", "", installation) as side, scratch_folder(session.cache) as work:
         sandbox = Sandbox(Mechanism.NONE, Permissions(), work)
         recordings = Recordings(session, sandbox, work, [], Seeds(threads=os.cpu_count() or 1), None)
-        training = Training(("python", "-c", TRAINING, str(STEPS)), STEPS)
+        training = TrainingCommand(("python", "-c", TRAINING, str(STEPS)), STEPS)
         stored, leader = {"store": tempfile.mkdtemp(dir=work), "detailed": True}, Path()
         for name in ("recording", "storing", "imposing"):
             orders = {"recording": {}, "storing": stored, "imposing": {**stored, "leader": str(leader)}}

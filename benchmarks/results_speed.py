@@ -16,7 +16,7 @@ from pathlib import Path
 
 from copies import write_copies
 
-from torchmatrix import paths
+from torchmatrix.base import paths
 
 
 def cost(*arguments: object) -> str:

@@ -1,6 +1,6 @@
 import pytest
 
-from torchmatrix.blame import is_machine_fault
+from torchmatrix.machine.blame import is_machine_fault
 
 
 @pytest.mark.parametrize(

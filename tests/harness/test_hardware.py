@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inner_pytest import fake_gpus
-from torchmatrix.hardware import Gpu, find_gpus, visibility_variables, visible_gpus
+from torchmatrix.machine.hardware import Gpu, find_gpus, visibility_variables, visible_gpus
 
 GPUS = [Gpu(str(index), f"GPU-{index}abc", "A100", "550", (8, 0)) for index in range(4)]
 

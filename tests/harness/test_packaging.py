@@ -5,7 +5,7 @@ import sys
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from torchmatrix import paths
+from torchmatrix.base import paths
 
 OF_THE_CELL = ("kit", "inject", "plugin", "ranks")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,22 +12,24 @@ from pathlib import Path
 from typing import Any
 
 from torchmatrix.advice.obstacles import Obstacle, Way
-from torchmatrix.catalogue.hazards import ABSENT
-from torchmatrix.catalogue.names import History, NameIndex, load_names
+from torchmatrix.catalogue.names import NameHistory, NameIndex, load_names
 from torchmatrix.catalogue.settings import load_settings
-from torchmatrix.judge.verdicts import Applies, Problem
+from torchmatrix.judge.verdicts import Applies, Flaw
 from torchmatrix.matrix.known_issues import KnownIssue
+from torchmatrix.matrix.ranges import ABSENT
 from torchmatrix.matrix.triggers import ArgumentTest, Sign, Trigger
 from torchmatrix.readers.source.facts import Call, Facts, Value
 
 Seen = tuple[Applies, Sequence[str]]  # with the places that show it
 _MOST_PLACES = 10
+_TEST_FILE = re.compile(r"(^|/)tests/(\w+/)*(test_\w*|conftest)\.py$")
 _HOOK = re.compile(r"on_\w+|\w+_(epoch|step)_end")  # a method that only the library would call
 
 
 class SourceJudge:
     def __init__(self, facts: Facts, issues: Mapping[str, KnownIssue], names: NameIndex) -> None:
         self.facts, self._issues, self._names = facts, issues, names
+        self._seen_issues: dict[str, Seen] = {}
         self._by_last_name: dict[tuple[str, str], list[Any]] = defaultdict(list)
         used = [mention for mention in facts.mentions if not mention.only_imported]
         kinds: Mapping[str, Sequence[Any]] = {
@@ -45,30 +48,54 @@ class SourceJudge:
         more = f", and {len(unread) - 3} more" if len(unread) > 3 else ""
         return [f"Of the source, these were not read: {', '.join(unread[:3])}{more}."] if unread else []
 
-    def marked(self, problem: Problem) -> Problem:
-        issue = self._issues.get(problem.known_issue)
-        if problem.applies or (problem.decides and not (issue and issue.trigger)):
-            return problem
-        applies, places = self.reach_of(problem.known_issue)
-        return dataclasses.replace(problem, applies=applies, where=tuple(places))
-
-    def reach_of(self, known_issue: str) -> Seen:
+    def marked(self, flaw: Flaw) -> Flaw:
         """A fault of the import reaches any code. Of another with no trigger, the source cannot tell."""
-        issue = self._issues.get(known_issue)
-        if issue and issue.trigger:
-            return self.reach(issue.trigger)
-        return Applies.YES if issue and issue.status else Applies.MAYBE, ()
+        if flaw.known_issue not in self._seen_issues:
+            issue = self._issues.get(flaw.known_issue)
+            untold = Applies.YES if not flaw.scenarios and (not issue or issue.is_hazard) else Applies.MAYBE
+            if not issue or not issue.trigger:
+                return dataclasses.replace(flaw, applies=untold)
+            self._seen_issues[issue.id] = self.shows(issue.trigger)
+        applies, places = self._seen_issues[flaw.known_issue]
+        return dataclasses.replace(flaw, applies=applies, where=tuple(places))
 
-    def reach(self, trigger: Trigger) -> Seen:
-        parts = [_best(map(self._seen, part)) for part in trigger]
+    def shows(self, trigger: Trigger) -> Seen:
+        """It is sure only where one program holds all its parts: one script, with the files that are no scripts."""
+        applies, places = self._in_files(trigger, lambda file: True)
+        if applies is not Applies.YES:
+            return applies, places
+        tests = {file for file in map(_file_of, self._places(trigger)) if self._is_a_test(file)}
+        scripts = {*map(_file_of, self._places(trigger))} & self._scripts
+        for others in [scripts - {script} for script in sorted(scripts - tests)] or [scripts]:
+            own = self._in_files(trigger, lambda file, apart=others | tests: file not in apart)  # type: ignore[misc]
+            if own[0] is Applies.YES:
+                return own
+        return Applies.MAYBE, places
+
+    def _in_files(self, trigger: Trigger, counts: Callable[[str], bool]) -> Seen:
+        parts = [_best(self._seen(sign, counts) for sign in part) for part in trigger]
         applies = max((each for each, _ in parts), key=list(Applies).index)
-        places = dict.fromkeys(place for _, own in parts for place in own[:_MOST_PLACES])
+        # The first place of each part comes first, so that a few of them show the whole trigger.
+        places = dict.fromkeys(filter(None, itertools.chain(*itertools.zip_longest(*(own for _, own in parts)))))
         return applies, [] if applies is Applies.NO else list(places)[:_MOST_PLACES]
+
+    def _places(self, trigger: Trigger) -> list[str]:
+        return [each.place for part in trigger for sign in part for each in self._named(sign)]
+
+    def _is_a_test(self, file: str) -> bool:
+        return self.facts.files > 1 and bool(_TEST_FILE.search(file))
+
+    @cached_property
+    def _scripts(self) -> set[str]:
+        """Those that can be run, and that no other file imports or names in a config."""
+        naming = (each for each in self.facts.mentions if each.only_imported or ".py:" not in each.place)
+        imported = {part for each in naming for part in each.name.split(".")}
+        return {file for file in self.facts.scripts if Path(file).stem not in imported}
 
     def obstacles(self, versions: Mapping[str, str], names_of: Callable[[str], Sequence[str]]) -> list[Obstacle]:
         """Each name or argument that the source uses, and these versions lack. A library goes by several names."""
         places: dict[tuple[str, str, str], dict[str, None]] = defaultdict(dict)
-        used: dict[str, list[History]] = defaultdict(list)
+        used: dict[str, list[NameHistory]] = defaultdict(list)
         packages = {}
         for history, place in self._used:
             root = history.name.partition(".")[0]
@@ -81,18 +108,17 @@ class SourceJudge:
                     packages[loss] = package
         return [
             Obstacle(
-                Problem(loss[0], True, *loss[1:], applies=Applies.YES, where=tuple(own)[:_MOST_PLACES]),
-                rests_on=[],
-                ways={packages[loss]: _has_all(used[packages[loss]])},
+                Flaw(*loss, applies=Applies.YES, where=tuple(own)[:_MOST_PLACES]),
+                {packages[loss]: _has_all(used[packages[loss]])},
             )
             for loss, own in places.items()
         ]
 
     @cached_property
-    def _used(self) -> list[tuple[History, str]]:
+    def _used(self) -> list[tuple[NameHistory, str]]:
         return list(self._uses())
 
-    def _uses(self) -> Iterator[tuple[History, str]]:
+    def _uses(self) -> Iterator[tuple[NameHistory, str]]:
         for mention in (each for each in self.facts.mentions if not each.guarded and each.name[0] != "?"):
             yield from ((history, mention.place) for history in self._names.along(mention.name.replace("()", "")))
         for call in (each for each in self.facts.calls if not each.guarded):
@@ -113,10 +139,13 @@ class SourceJudge:
             found += [each for each in self.facts.bases.get(base.rpartition(".")[2], ()) if each not in found]
         return found
 
-    def _seen(self, sign: Sign) -> Seen:
+    def _named(self, sign: Sign) -> list[Any]:
         package, _, last = sign.name.rpartition(".")
         named = self.facts.calls if last == "*" else self._by_last_name[sign.kind, last]
-        found = [each for each in named if not package or self._is_from(package, each.name)]
+        return [each for each in named if not package or self._is_from(package, each.name)]
+
+    def _seen(self, sign: Sign, counts: Callable[[str], bool]) -> Seen:
+        found = (each for each in self._named(sign) if counts(_file_of(each.place)))
         applies, places = _best((_holds(sign, each), [each.place]) for each in found)
         if sign.negated:
             applies, places = list(Applies)[-1 - list(Applies).index(applies)], []
@@ -134,6 +163,10 @@ def judge_source(paths: Sequence[Path], issues: Iterable[KnownIssue]) -> SourceJ
     return SourceJudge(read_source(paths), {issue.id: issue for issue in issues}, load_names(load_settings()))
 
 
+def _file_of(place: str) -> str:
+    return place.rpartition(":")[0]
+
+
 def _best(seen: Iterable[Seen]) -> Seen:
     every = list(seen)
     best = min((applies for applies, _ in every), key=list(Applies).index, default=Applies.NO)
@@ -141,6 +174,8 @@ def _best(seen: Iterable[Seen]) -> Seen:
 
 
 def _holds(sign: Sign, found: Any) -> Applies:
+    if sign.within and sign.within != found.within:
+        return Applies.NO
     if sign.kind == "call":
         return max((_passes(test, found) for test in sign.tests), key=list(Applies).index, default=Applies.YES)
     if sign.kind == "assignment":
@@ -183,12 +218,12 @@ def _of(holds: bool | None) -> Applies:
     return Applies.MAYBE if holds is None else Applies.YES if holds else Applies.NO
 
 
-def _has_all(histories: Sequence[History]) -> Way:
+def _has_all(histories: Sequence[NameHistory]) -> Way:
     distinct = {each.marks: each for each in histories}.values()
     return lambda release: not any(each.lacks(release.version) for each in distinct)
 
 
-def loss_of(history: History, package: str, version: str) -> tuple[str, str, str]:
+def loss_of(history: NameHistory, package: str, version: str) -> tuple[str, str, str]:
     """A title, a cause and a workaround. The version may be unknown."""
     has = f", and this stack has {version}" if version else ""
     if removed := history.removed_in(version):

@@ -1,62 +1,20 @@
-"""Says whether a stack works, what does not and why, and the smallest change that mends it."""
+"""The whole answer for a stack that was read from a file or an environment, with its mend and its notes."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 
-from torchmatrix.advice.admitted import admitted_parts, admitted_versions, newest_admitted
-from torchmatrix.advice.adviser import ABSENT, Adviser, Assessment, Basis, Part
-from torchmatrix.advice.applying import SourceJudge
-from torchmatrix.advice.evidence import Grounds, grounds_of
-from torchmatrix.advice.expecting import Expectation
-from torchmatrix.advice.forecast import FreshInstall, forecast_of
-from torchmatrix.advice.hazards import find_hazards
-from torchmatrix.advice.mending import Mend, mend
-from torchmatrix.judge.verdicts import Verdict
+from torchmatrix.advice.answer import Answer, FreshInstall, Ground
+from torchmatrix.advice.mending import smallest_mend
+from torchmatrix.advice.outlook import Forecaster
+from torchmatrix.base.wording import label
+from torchmatrix.catalogue.settings import load_settings
+from torchmatrix.judge.examining import Examination
+from torchmatrix.judge.verdicts import Basis, Verdict
 from torchmatrix.matrix.definition import Matrix
-from torchmatrix.matrix.known_issues import OTHER_PACKAGES
-from torchmatrix.matrix.ranges import is_exact
+from torchmatrix.matrix.ranges import admits, as_specifier, overlaps
 from torchmatrix.readers.stack import Stack
-from torchmatrix.results.record import Hardware, Result
-from torchmatrix.wording import count
-
-
-@dataclass(frozen=True)
-class AdmittedPair:
-    asked: Mapping[str, str]
-    basis: Basis
-    indicates: Verdict
-    date: str
-
-
-@dataclass(frozen=True)
-class Admitted:
-    """What a stack's ranges admit of the matrix."""
-
-    versions: Mapping[str, Sequence[str]]
-    pairs: tuple[AdmittedPair, ...]
-
-
-@dataclass(frozen=True)
-class Checked(Grounds):
-    source: str
-    found: Mapping[str, str]
-    verdict: Verdict
-    with_neighbours: Verdict
-    features: tuple[str, ...]
-    assessed: Mapping[str, str] | None
-    doubts: tuple[str, ...]
-    warnings: tuple[str, ...]
-    notes: tuple[str, ...]
-    admits: Admitted | None
-    mend: Mend | None
-    expected: Verdict
-    expectations: tuple[Expectation, ...]
-    install: FreshInstall | None
-    not_judged: tuple[str, ...]
-    platforms: tuple[str, ...]
 
 
 def subjects_of(matrix: Matrix, found: Mapping[str, str]) -> dict[str, str]:
@@ -65,93 +23,55 @@ def subjects_of(matrix: Matrix, found: Mapping[str, str]) -> dict[str, str]:
     return {"torch": found.get("torch", ""), **{names[0]: found[names[0]] for names in present if names}}
 
 
-def other_packages_of(matrix: Matrix, stack: Stack) -> dict[str, str]:
-    named = ("python", *subjects_of(matrix, stack.found))
-    others = {name: each for name, each in stack.found.items() if name not in named}
-    return {**dict.fromkeys(OTHER_PACKAGES if stack.complete else (), ABSENT), **others}
-
-
-def likely_versions(adviser: Adviser, stack: Stack) -> dict[str, str]:
-    """For each range, the newest release of the matrix that fits. Where none does, the range itself."""
-    wanted = subjects_of(adviser.matrix, stack.found)
-    return {**wanted, **(newest_admitted(adviser, admitted_versions(adviser, wanted)) or {})}
-
-
-def check(
-    adviser: Adviser,
-    stack: Stack,
-    neighbours: bool = False,
-    fresh: Result | None = None,
-    source: SourceJudge | None = None,
-) -> Checked:
-    """`fresh` is a result of this very stack, which takes the place of all others."""
-    wanted = subjects_of(adviser.matrix, stack.found)
-    forecast = forecast_of(adviser, stack, source, fresh)
-    outlook = forecast.outlook
-    admitted = admitted_versions(adviser, wanted)
-    ranged = not fresh and not all(map(is_exact, wanted.values()))
-    versions = fresh.stack if fresh else (outlook and outlook.stack) or newest_admitted(adviser, admitted)
-    assessment = adviser.assess(versions, fresh) if versions else None
-    pairs = admitted_parts(adviser, admitted) if ranged else []
-    hazards = find_hazards(adviser, stack, assessment, bool(fresh), outlook)
-    doubts = [*(() if fresh else stack.doubts), *hazards.doubts, *forecast.doubts]
-    doubts += [f"No measured release of {name} is in its range." for name in admitted if not admitted[name] and ranged]
-    if unproven := sum(part.indicated is not Verdict.WORKS for part in pairs):
-        doubts.append(f"Not shown to work: {unproven} of the {count(len(pairs), 'pair')} that the ranges admit.")
-
-    def verdict(trust_neighbours: bool) -> Verdict:
-        measured = assessment.verdict(trust_neighbours) if assessment else Verdict.UNKNOWN
-        if hazards.problems or forecast.certain or (measured is Verdict.BROKEN and (fresh or not stack.doubts)):
-            return Verdict.BROKEN
-        distant = not trust_neighbours and any(part.basis is not Basis.EXACT for part in pairs)
-        return Verdict.UNKNOWN if doubts or distant or forecast.spoils else measured
-
-    decided = verdict(neighbours)
-    expected = decided if decided is Verdict.BROKEN or fresh else forecast.expected or verdict(True)
-    expected = decided if expected is Verdict.UNKNOWN else expected
-    grounds = grounds_of(adviser, assessment, [*hazards.problems, *forecast.problems], source)
-    if expected is Verdict.WORKS:  # then what decided in a neighbour is a fault that this stack does not have
-        change, grounds = None, dataclasses.replace(grounds, problems=())
-    elif outlook:
-        change = forecast.mend()
-    else:
-        change = mend(adviser, stack, wanted, assessment, decided is Verdict.BROKEN)
-    return Checked(
-        **vars(grounds),
+def check(forecaster: Forecaster, measured_only: bool = False, run: Examination | None = None) -> Answer:
+    """`run` is a run of this very stack, which takes the place of its other results."""
+    adviser, stack, installer = forecaster.adviser, forecaster.stack, forecaster.installer
+    outlook = forecaster.outlook({}, run=run)
+    answer, resolution = outlook.answer, outlook.install.resolution
+    if measured_only and answer.basis is Basis.EXPECTED and answer.verdict is not Verdict.UNKNOWN:
+        doubt = f"It is expected to {'break' if answer.problems else 'work'}, and no run of just this stack shows that."
+        answer = dataclasses.replace(answer, verdict=Verdict.UNKNOWN, doubts=(doubt,))
+    install = None
+    if installer.fresh and forecaster.catalogue.date and not run:
+        versions, assumptions = dict(sorted(resolution.versions.items())), installer.assumptions(resolution.python)
+        install = FreshInstall(resolution.python, forecaster.catalogue.date, versions, tuple(assumptions))
+    listed = {each.name for each in stack.listing.entries if not each.constraint}
+    notes = [*_about_the_file(adviser.matrix, stack), *(adviser.source.notes if adviser.source else ()), *stack.notes]
+    return dataclasses.replace(
+        answer,
+        mend=smallest_mend(forecaster, outlook),
         source=stack.source,
         found=stack.found,
-        verdict=decided,
-        with_neighbours=verdict(True),
-        features=adviser.question.features,
-        assessed=versions,
-        doubts=(*doubts, *(assessment.doubts if assessment and decided is Verdict.UNKNOWN else ())),
-        warnings=(*hazards.warnings, *(_evidence_warnings(adviser, assessment) if assessment else ())),
-        notes=(*stack.notes, *adviser.archive.notes, *(source.notes if source else ())),
-        admits=Admitted(admitted, tuple(map(_admitted_pair, pairs))) if ranged else None,
-        mend=change,
-        expected=expected,
-        expectations=tuple(outlook.expectations) if outlook else (),
-        install=forecast.install,
-        not_judged=forecast.not_judged,
+        install=install,
+        not_judged=tuple(sorted(listed & {*load_settings().not_judged})),
         platforms=stack.platforms,
+        notes=tuple(
+            dict.fromkeys([*notes, *_about_the_runs(forecaster, answer), *adviser.archive.notes, *answer.notes])
+        ),
     )
 
 
-def _admitted_pair(part: Part) -> AdmittedPair:
-    return AdmittedPair(
-        part.asked, part.basis, part.indicated, part.finding.measured.latest.date if part.finding else ""
-    )
+def _about_the_file(matrix: Matrix, stack: Stack) -> Iterator[str]:
+    for library in matrix.libraries.values():
+        names = [name for name in library.imports if name in stack.found]
+        for name in (name for name in names if name not in stack.exact):
+            if bad := ",".join(f"!={each}" for each in library.compromised if admits(stack.found[name], each)):
+                yield f"The range of {name} admits compromised releases. Add {bad}."
+        for other in (other for other in names[1:] if not overlaps(stack.found[names[0]], stack.found[other])):
+            yield (
+                f"{label({name: stack.found[name] for name in (names[0], other)})} are two different versions of one "
+                f"library, whose classes do not mix. This answer is for {names[0]}. Import only one of them, or "
+                f"install {other}{as_specifier(stack.found[names[0]])}."
+            )
 
 
-def _evidence_warnings(adviser: Adviser, assessment: Assessment) -> list[str]:
-    """Warns if the result used another Python, or the stack is broken on other hardware."""
-    own, warnings = adviser.question.python, []
-    for measured in (part.finding.measured for part in assessment.parts if part.finding):
-        result = measured.latest
-        if own and result.python and own != result.python:
-            warnings.append(f"The measurement used Python {result.python}, and this stack has {own}.")
-        for other in (each for each in adviser.measurements(result.stack) if each.hardware is not measured.hardware):
-            if adviser.examine(other).verdict is Verdict.BROKEN:
-                hint = ": see --gpu" if other.hardware.is_a_real_gpu and measured.hardware is Hardware.CPU else ""
-                warnings.append(f"{result.label} was measured to be broken on a {other.hardware.label}{hint}.")
-    return list(dict.fromkeys(warnings))
+def _about_the_runs(forecaster: Forecaster, answer: Answer) -> Iterator[str]:
+    archive, question = forecaster.adviser.archive, forecaster.adviser.question
+    for name, wanted in archive.beyond_declared(answer.assessed).items() if answer.assessed else ():
+        yield f"{name} declares torch{wanted}, so a plain `pip install {name}` would replace this torch."
+    for measured in (each for part in answer.evidence if part.ground is Ground.MEASURED for each in part.measured[:1]):
+        if question.python and measured.python not in ("", question.python):
+            yield f"The measurement used Python {measured.python}, and this stack has {question.python}."
+        for other in archive.cells(measured.stack) if answer.verdict is Verdict.WORKS else ():
+            if other.measured.hardware is not measured.hardware and other.finding(question.features).problems:
+                yield f"{label(measured.stack)} was measured to be broken on a {other.measured.hardware.label}."

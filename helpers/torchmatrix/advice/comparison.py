@@ -2,30 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from torchmatrix.advice.archive import Archive
-from torchmatrix.advice.evidence import Measurement
-from torchmatrix.judge.verdicts import Applies, counted, harm_of
-from torchmatrix.matrix.known_issues import Harm, KnownIssue
+from torchmatrix.advice.adviser import Adviser
+from torchmatrix.advice.answer import Measurement
+from torchmatrix.base.wording import first_line
+from torchmatrix.judge.examining import Examination
+from torchmatrix.judge.verdicts import Basis, Flaw, ranked
 from torchmatrix.results.drift import Agreement, Drift, drift_between, like_hardware
 from torchmatrix.results.measurements import loadings, overhead_interval
 from torchmatrix.results.merging import Measured
-from torchmatrix.results.record import Outcome, Result, Scenario
-from torchmatrix.wording import first_line
-
-
-@dataclass(frozen=True)
-class Group:
-    """Scenarios with one known issue, or else one reason."""
-
-    title: str
-    known_issue: str
-    scenarios: tuple[str, ...]
-    harm: Harm
-    applies: Applies | None = None  # where the user's source was read
-    where: tuple[str, ...] = ()
+from torchmatrix.results.record import Outcome, Result
 
 
 @dataclass(frozen=True)
@@ -62,12 +50,12 @@ class Comparison:
     old: Measurement
     new: Measurement
     compared: int  # the scenarios that ran on both sides
-    breaks: tuple[Group, ...]  # each list of groups has the most harmful first
-    mended: tuple[Group, ...]
-    removed: tuple[Group, ...]
+    breaks: tuple[Flaw, ...]  # each list of flaws has the most harmful first
+    mended: tuple[Flaw, ...]
+    removed: tuple[Flaw, ...]
     added: tuple[str, ...]
-    added_but_wrong: tuple[Group, ...]
-    still_wrong: tuple[Group, ...]
+    added_but_wrong: tuple[Flaw, ...]
+    still_wrong: tuple[Flaw, ...]
     not_compared: tuple[str, ...]
     like_hardware: bool
     drift: tuple[Drift, ...]
@@ -76,7 +64,8 @@ class Comparison:
 
     @property
     def is_worse(self) -> bool:
-        return bool(self.breaks or self.removed) or any(each.failed for each in self.checkpoints.old_to_new)
+        tried = self.compared or self.new.status.unusable  # two cells of different libraries share nothing
+        return bool(tried and (self.breaks or self.removed)) or any(each.failed for each in self.checkpoints.old_to_new)
 
     @property
     def shows_a_change(self) -> bool:
@@ -85,54 +74,56 @@ class Comparison:
         return outcomes or numbers or any(each.change != "within noise" for each in self.overhead)
 
 
-def compare(archive: Archive, old: Measured, new: Measured, readers: Sequence[Result]) -> Comparison:
+def compare(adviser: Adviser, old: Examination, new: Examination, readers: Sequence[Result]) -> Comparison:
     """`readers` are results that may hold the two cells' readings of each other's checkpoints."""
-    issues = archive.judge.by_id
-    before, after = ({scenario.id: scenario for scenario in counted(side)} for side in (old, new))
-    both = [(before[id_], after[id_]) for id_ in sorted(before.keys() & after.keys())]
-    unusable = [side.latest.status.unusable for side in (old, new)]
-    ran = [{id_ for id_, scenario in side.items() if scenario.outcome.ran} for side in (before, after)]
-    removed = [b for a, b in both if a.agreed and b.outcome is Outcome.UNSUPPORTED]
-    added = [b for a, b in both if a.outcome is Outcome.UNSUPPORTED and b.agreed]
-    newly_faulty = [b for a, b in both if a.outcome is Outcome.UNSUPPORTED and b.against_the_versions]
-    breaks = _grouped((b for a, b in both if a.agreed and b.against_the_versions), issues)
-    mended = _grouped((a for a, b in both if a.against_the_versions and b.agreed), issues)
-    still_wrong = _grouped((b for a, b in both if a.against_the_versions and b.against_the_versions), issues)
-    comparable = like_hardware(old.latest, new.latest)
+    before, after = ({scenario.id: scenario for scenario in side.counted} for side in (old, new))
+    had, has = (_flaws_of(adviser, side) for side in (old, new))
+    passed, passes = ({id_ for id_, each in side.items() if each.agreed} for side in (before, after))
+    ran = [{id_ for id_, each in side.items() if each.outcome.ran} for side in (before, after)]
+    lacked, lacks = ({id_ for id_, s in side.items() if s.outcome is Outcome.UNSUPPORTED} for side in (before, after))
+    newly_faulty = [flaw for flaw in has.values() if flaw.scenarios and {*flaw.scenarios} <= lacked]
+    newly_faulty = [flaw for flaw in newly_faulty if flaw.name not in had]
+    breaks = [
+        flaw
+        for flaw in has.values()
+        if not passed.isdisjoint(flaw.scenarios) or (flaw.name not in had and _is_new(flaw, old, ran[0]))
+        if flaw not in newly_faulty
+    ]
+    mended = [flaw for flaw in had.values() if flaw.name not in has and _is_new(flaw, new, passes)]
+    removed: dict[str, list[str]] = {}
+    for id_ in sorted(passed & lacks):
+        removed.setdefault(first_line(after[id_].reason) or "unsupported", []).append(id_)
+    comparable, sides = like_hardware(old.result, new.result), (old.measured, new.measured)
     return Comparison(
-        old=Measurement.of(old, archive.is_published(old.latest)),
-        new=Measurement.of(new, archive.is_published(new.latest)),
+        old=adviser.archive.measurement(old),
+        new=adviser.archive.measurement(new),
         compared=len(ran[0] & ran[1]),
-        breaks=_whole_cell(new.latest, issues) if unusable == [False, True] else breaks,
-        mended=_whole_cell(old.latest, issues) if unusable == [True, False] and ran[1] else mended,
-        removed=_grouped(removed, issues),
-        added=tuple(scenario.id for scenario in added),
-        added_but_wrong=_grouped(newly_faulty, issues),
-        still_wrong=_whole_cell(new.latest, issues) if all(unusable) else still_wrong,
-        not_compared=tuple(sorted((ran[0] ^ ran[1]) - {each.id for each in (*removed, *added, *newly_faulty)})),
+        breaks=ranked(breaks),
+        mended=ranked(mended),
+        removed=tuple(Flaw(title, basis=Basis.MEASURED, scenarios=tuple(ids)) for title, ids in removed.items()),
+        added=tuple(sorted(lacked & passes)),
+        added_but_wrong=ranked(newly_faulty),
+        still_wrong=ranked(flaw for flaw in has.values() if flaw.name in had),
+        not_compared=tuple(sorted((ran[0] ^ ran[1]) - lacked - (passed & lacks))),
         like_hardware=comparable,
-        drift=tuple(drift_between(old.scenarios, new.scenarios) if comparable else ()),
-        checkpoints=Checkpoints(_resumes(readers, writer=old, reader=new), _resumes(readers, writer=new, reader=old)),
-        overhead=tuple(_overheads(old, new) if comparable else ()),
+        drift=tuple(drift_between(sides[0].scenarios, sides[1].scenarios) if comparable else ()),
+        checkpoints=Checkpoints(_resumes(readers, *sides), _resumes(readers, *sides[::-1])),
+        overhead=tuple(_overheads(*sides) if comparable else ()),
     )
 
 
-def _whole_cell(result: Result, issues: Mapping[str, KnownIssue]) -> tuple[Group]:
-    title = issues[result.known_issue].title if result.known_issue in issues else first_line(result.reason)
-    return (Group(f"The whole cell is {result.status}: {title}", result.known_issue, (), Harm.STOPS),)
+def _flaws_of(adviser: Adviser, cell: Examination) -> dict[str, Flaw]:
+    """All that `check` says of the cell, with each name of the user's source that it lacks."""
+    answer, versions = adviser.answer_for(cell), {**cell.result.packages, **cell.result.stack}
+    lost = adviser.source.obstacles(versions, adviser.matrix.names_of) if adviser.source else []
+    return {flaw.name: flaw for flaw in (*(each.flaw for each in lost), *answer.problems, *answer.caveats)}
 
 
-def _grouped(scenarios: Iterable[Scenario], issues: Mapping[str, KnownIssue]) -> tuple[Group, ...]:
-    groups: dict[tuple[str, str], list[Scenario]] = {}
-    for scenario in scenarios:
-        issue = issues.get(scenario.known_issue) if scenario.outcome is Outcome.KNOWN_ISSUE else None
-        title = f"{issue.title}{' (intended)' if issue.intended else ''}" if issue else first_line(scenario.reason)
-        groups.setdefault((title or scenario.outcome.value, issue.id if issue else ""), []).append(scenario)
-    made = (
-        Group(title, issue, tuple(each.id for each in own), issues[issue].harm if issue else harm_of(own))
-        for (title, issue), own in groups.items()
-    )
-    return tuple(sorted(made, key=lambda group: group.harm.rank))
+def _is_new(flaw: Flaw, other: Examination, tried_there: set[str]) -> bool:
+    """Whether the other cell, which does not list this flaw, is really without it."""
+    if flaw.known_issue or not flaw.scenarios:
+        return not other.unusable or bool(flaw.where)  # a cell that cannot be used lists no caveats
+    return not tried_there.isdisjoint(flaw.scenarios)
 
 
 def _resumes(results: Iterable[Result], writer: Measured, reader: Measured) -> tuple[Resumed, ...]:

@@ -1,162 +1,223 @@
-"""What to expect of torch with a library, from the cells around that pair. docs/catalogue.md states the rule."""
+"""Finds what speaks for torch with a library: its own results, or else the cells and the probes around it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
-from torchmatrix.advice.adviser import Adviser, Assessment, Basis, pairs_of
-from torchmatrix.advice.archive import Key, key_of
-from torchmatrix.catalogue.probes import Probe, Probes
-from torchmatrix.catalogue.releases import Catalogue
-from torchmatrix.judge.verdicts import Problem, Verdict
-from torchmatrix.matrix.ranges import admits, series
-from torchmatrix.results.record import Word
-from torchmatrix.wording import label
+from torchmatrix.advice.answer import Ground, Question
+from torchmatrix.advice.archive import Archive, key_of
+from torchmatrix.base.wording import label
+from torchmatrix.catalogue.files import has_catalogue
+from torchmatrix.catalogue.probes import Probes, load_probes
+from torchmatrix.catalogue.releases import Catalogue, load_catalogue
+from torchmatrix.judge.examining import Examination
+from torchmatrix.judge.verdicts import Basis, Flaw, Verdict
+from torchmatrix.matrix.definition import Matrix
+from torchmatrix.matrix.known_issues import OTHER_PACKAGES
+from torchmatrix.matrix.ranges import ABSENT, admits, is_exact, series
+from torchmatrix.results.merging import is_from_the_future, supersedes
+from torchmatrix.results.record import Hardware, Result, Status
 
-
-class Ground(Word):
-    """What an expectation rests on, the strongest first."""
-
-    MEASURED = "measured"
-    SERIES = "same-series"
-    TORCHES = "other-torches"
-    PROBES = "probes"
-    NOTHING = "nothing"
+Versions = Mapping[str, str]
 
 
 @dataclass(frozen=True)
-class Expectation:
-    asked: Mapping[str, str]
-    expected: Verdict
+class Part:
+    """What speaks for a whole stack, or for torch with one of its libraries."""
+
+    asked: Versions
     ground: Ground
-    sources: tuple[str, ...] = ()  # the cells or probes, in words
-    problems: tuple[Problem, ...] = ()  # those of the cells that decide for this pair too
+    verdict: Verdict
+    cells: Sequence[Examination] = ()  # that gave the verdict
+    problems: Sequence[Flaw] = ()
+    exact: Sequence[Examination] = ()  # the runs of just these versions, also where they give no verdict
+    probed: tuple[Versions, ...] = ()
 
 
 class Expecter:
-    def __init__(self, adviser: Adviser, catalogue: Catalogue, probes: Probes) -> None:
-        self._adviser, self._catalogue, self._probes = adviser, catalogue, probes
-        self._known: dict[tuple[Key, str], Expectation] = {}
+    def __init__(self, archive: Archive, question: Question) -> None:
+        self._archive, self._matrix, self._question = archive, archive.matrix, question
+        self._series_cells: dict[object, Sequence[Examination]] = {}
 
-    def of_stack(self, stack: Mapping[str, str], python: str = "") -> list[Expectation]:
-        """One for a stack that was measured whole, and otherwise one for each pair."""
-        whole = self._adviser.assess(stack)
-        if whole.basis is Basis.EXACT and (verdict := whole.verdict(False)) is not Verdict.UNKNOWN:
-            return [Expectation(stack, verdict, Ground.MEASURED, (label(stack),), _deciding(whole))]
-        together = [self._of_several(stack, whole, python)] if len(stack) > 2 else []
-        return [*(self.of_pair(pair, python) for pair in pairs_of(stack)), *filter(None, together)]
+    def parts(self, stack: Versions, python: str, exact: Sequence[Examination]) -> list[Part]:
+        """One where the stack's `exact` runs give a verdict, and otherwise one for each pair."""
+        if (whole := self.measured(stack, exact)).verdict is not Verdict.UNKNOWN or key_of(stack) is None:
+            return [whole]
+        if len(stack) <= 2:
+            return [self._expected(stack, python, exact)]
+        parts = [part for pair in pairs_of(stack) for part in self.parts(pair, python, self.best(pair))]
+        together = self._told_by(self._in_the_series(stack), stack, python, Ground.SERIES)
+        # A fault that takes two libraries shows in no pair.
+        return [*parts, together] if together and together.problems else parts
 
-    def of_pair(self, pair: Mapping[str, str], python: str = "") -> Expectation:
-        if (key := (key_of(pair), python)) not in self._known:
-            self._known[key] = self._find(pair, {**pair, **({"python": python} if python else {})})
-        return self._known[key]
+    def measured(self, stack: Versions, exact: Sequence[Examination]) -> Part:
+        findings = [cell.finding(self._question.features, self._question.strict) for cell in exact]
+        problems = [problem for finding in findings for problem in finding.problems]
+        verdict = findings[0].verdict if findings else Verdict.UNKNOWN
+        return Part(stack, Ground.MEASURED if exact else Ground.NOTHING, verdict, exact, problems, exact)
 
-    def _of_several(self, stack: Mapping[str, str], whole: Assessment, python: str) -> Expectation | None:
-        """A fault that takes two libraries shows in no pair."""
-        if len(whole.parts) > 1 or not (finding := whole.parts[0].finding):
-            return None
-        problems = self._carried(whole, {**stack, **({"python": python} if python else {})})
-        source = (label(finding.measured.latest.stack),)
-        return Expectation(stack, Verdict.BROKEN, Ground.SERIES, source, problems) if problems else None
+    def best(self, stack: Versions, packages: Versions | None = None) -> list[Examination]:
+        """The runs of the setting that is nearest the user's `packages`, with the one that decides first."""
+        own, question = packages or {}, self._question
+        counting = (cell for cell in self._archive.cells(stack) if cell.measured.hardware in question.hardware)
+        usable = [cell for cell in counting if _suits(self._matrix, cell.result, own)]
+        if len(usable) < 2:
+            return usable
+        nearest = max(usable, key=lambda cell: self._closeness(cell, own))
+        alike = [cell for cell in usable if cell.measured.setting == nearest.measured.setting]
 
-    def _find(self, pair: Mapping[str, str], versions: Mapping[str, str]) -> Expectation:
-        own = self._adviser.assess(pair)
-        if own.basis is Basis.EXACT and (verdict := own.verdict(False)) is not Verdict.UNKNOWN:
-            return Expectation(pair, verdict, Ground.MEASURED, (label(pair),), _deciding(own))
-        if recorded := tuple(problem for problem in own.recorded if problem.decides):
-            return Expectation(pair, Verdict.BROKEN, Ground.TORCHES, ("a known issue's range",), recorded)
-        if own.basis is Basis.NEIGHBOUR and (told := self._told_by([own], pair, versions, Ground.SERIES)):
-            return told
-        below, above = (self._nearest(pair, versions, step) for step in (-1, 1))
-        # A cell on one side alone speaks only for a torch that the library declares, and that probes surround.
-        enclosed = (below and above) or (self._is_declared(pair) and self._within_probes(pair["torch"]))
-        cells = [each for each in (below, above) if each]
-        if (told := self._told_by(cells, pair, versions, Ground.TORCHES)) and (enclosed or told.problems):
-            return told
-        return self._from_probes(pair)
+        def order(cell: Examination) -> tuple[bool, bool, int]:
+            finding = cell.finding(question.features, question.strict)
+            return not finding.problems, bool(finding.doubt), -cell.overall.ran
 
-    def _nearest(self, pair: Mapping[str, str], versions: Mapping[str, str], step: int) -> Assessment | None:
-        """With this library's series, on the nearest older or newer torch whose result says something of the pair."""
-        own = Version(pair["torch"])
-        torches = [each for each in self._adviser.measured_versions("torch") if (Version(each) > own) is (step > 0)]
-        for torch in (each for each in torches[::step] if Version(each) != own):
-            part = self._adviser.part(other := {**pair, "torch": torch})
-            if part.finding and not part.finding.doubt:
-                found = self._adviser.assess(other)
-                return found if self._verdict_for(found, versions) else None
-        return None
+        return sorted((cell for cell in alike if not any(_measures_again(other, cell) for other in alike)), key=order)
 
-    def _told_by(
-        self, cells: Sequence[Assessment], pair: Mapping[str, str], versions: Mapping[str, str], ground: Ground
-    ) -> Expectation | None:
-        verdicts = {self._verdict_for(cell, versions) for cell in cells}
-        if not cells or None in verdicts:
-            return None
-        problems = tuple(dict.fromkeys(problem for cell in cells for problem in self._carried(cell, versions)))
-        sources = tuple(label(part.finding.measured.latest.stack) for c in cells for part in c.parts if part.finding)
-        if len(verdicts) > 1:  # only a known issue's range can say which side this pair is on
-            problems = tuple(problem for problem in problems if problem.known_issue)
-        agreed = Verdict.WORKS if verdicts == {Verdict.WORKS} else Verdict.UNKNOWN
-        return Expectation(pair, Verdict.BROKEN if problems else agreed, ground, sources, problems)
-
-    def _verdict_for(self, cell: Assessment, versions: Mapping[str, str]) -> Verdict | None:
-        """None where the cell was stopped whole by a fault that these versions do not have."""
-        if self._carried(cell, versions):
-            return Verdict.BROKEN
-        ran = all(part.finding and part.finding.ran for part in cell.parts)
-        return (Verdict.UNKNOWN if cell.missing else Verdict.WORKS) if ran else None
-
-    def _carried(self, cell: Assessment, versions: Mapping[str, str]) -> tuple[Problem, ...]:
-        """What broke the cell, as far as it would break these versions too."""
-        issues, matrix = self._adviser.issues, self._adviser.matrix
-        packages = {
-            n: v for part in cell.parts if part.finding for n, v in part.finding.measured.latest.packages.items()
-        }
-        deciding = _deciding(cell)
-        carried = tuple(
-            problem
-            for problem in deciding
-            if problem.known_issue not in issues
-            or issues[problem.known_issue].affects(matrix, {**packages, **versions})
+    def _closeness(self, cell: Examination, packages: Versions) -> tuple[object, ...]:
+        result, hardware = cell.result, cell.measured.hardware
+        return (
+            not cell.measured.partial,
+            result.python == self._question.python,
+            bool(result.departures) and any(is_exact(packages.get(name, "")) for name in result.packages),
+            hardware is Hardware.CPU,
+            not result.variant,
+            result.date,
         )
-        if self._adviser.question.strict or 2 * _scenarios_in(carried) >= _scenarios_in(deciding):
-            return carried
-        # Most of what went wrong is a fault that these versions lack. The caveats decided only beside it.
-        return tuple(problem for problem in carried if not problem.known_issue)
 
-    def _from_probes(self, pair: Mapping[str, str]) -> Expectation:
+    def _expected(self, pair: Versions, python: str, exact: Sequence[Examination]) -> Part:
+        part = self._told_by(self._in_the_series(pair), pair, python, Ground.SERIES)
+        if part is None:
+            below, above = (self._on_another_torch(pair, python, step) for step in (-1, 1))
+            # A cell on one side alone speaks only for a torch that the library declares, and that probes surround.
+            enclosed = (below and above) or self._is_declared_and_probed(pair)
+            part = self._told_by([*below, *above], pair, python, Ground.TORCHES)
+            part = part if part and (enclosed or part.problems) else self._from_probes(pair, bool(exact))
+        return dataclasses.replace(part, exact=exact) if part else self.measured(pair, exact)
+
+    def _in_the_series(self, stack: Versions) -> Sequence[Examination]:
+        """The nearest cell with a verdict, of the same series of each package, under any of its names."""
+        if (key := key_of(stack)) not in self._series_cells:
+            deciding = (self.best(other)[:1] for other in self._neighbours(stack))
+            features = self._question.features
+            self._series_cells[key] = next((own for own in deciding if own and not own[0].finding(features).doubt), [])
+        return self._series_cells[key]
+
+    def _neighbours(self, stack: Versions) -> Iterator[Versions]:
+        ranked = []
+        for other in self._archive.stacks_by_torch_series.get(series(stack["torch"]), ()):
+            twins = [next((other[n] for n in self._matrix.names_of(name) if n in other), "") for name in stack]
+            pairs = list(zip(stack.values(), twins))
+            if len(other) == len(stack) and all(twin and series(twin) == series(own) for own, twin in pairs):
+                gap = sum(abs(Version(a).micro - Version(b).micro) + (Version(a) != Version(b)) for a, b in pairs)
+                ranked.append((gap, len(other.keys() - stack.keys()), label(other), other))
+        return (other for *_, other in sorted(ranked, key=lambda row: row[:3]))
+
+    def _on_another_torch(self, pair: Versions, python: str, step: int) -> Sequence[Examination]:
+        """With this library's series, on the nearest older or newer torch that has a verdict, if that one speaks."""
+        own = Version(pair["torch"])
+        for torch in self._archive.measured_versions("torch")[::step]:
+            if Version(torch) != own and (Version(torch) > own) is (step > 0):
+                if cells := self._in_the_series({**pair, "torch": torch}):
+                    return cells if self._told_by(cells, pair, python, Ground.TORCHES) else []
+        return []
+
+    def _told_by(self, cells: Sequence[Examination], asked: Versions, python: str, ground: Ground) -> Part | None:
+        """None where a cell was stopped whole by a fault that the asked versions do not have."""
+        carried = [self._carried(cell, {**asked, **({"python": python} if python else {})}) for cell in cells]
+        if not cells or any(not own and not cell.overall.ran for cell, own in zip(cells, carried)):
+            return None
+        # Where the cells disagree, only a known issue's range can say which side the asked versions are on.
+        problems = [flaw for own in carried for flaw in own if flaw.known_issue or all(carried)]
+        verdict = Verdict.BROKEN if problems else Verdict.UNKNOWN if any(carried) else Verdict.WORKS
+        return Part(asked, ground, verdict, cells, [dataclasses.replace(p, basis=Basis.EXPECTED) for p in problems])
+
+    def _carried(self, cell: Examination, versions: Versions) -> list[Flaw]:
+        """What broke the cell, as far as it would break these versions too."""
+        issues, versions = self._archive.judge.by_id, {**cell.result.packages, **versions}
+        problems = cell.finding(self._question.features, self._question.strict).problems
+        carried = [
+            flaw
+            for flaw in problems
+            if flaw.known_issue not in issues or issues[flaw.known_issue].affects(self._matrix, versions)
+        ]
+        if self._question.strict or 2 * _scenarios_in(carried) >= _scenarios_in(problems):
+            return carried
+        # Most of what went wrong is a fault that these versions lack. The rest broke the cell only beside it.
+        return [flaw for flaw in carried if not flaw.known_issue]
+
+    def _from_probes(self, pair: Versions, ran_in_part: bool) -> Part | None:
         """A probe is one step in one process on a CPU, so it says nothing of a feature or a GPU."""
-        question, torch = self._adviser.question, pair["torch"]
-        name = list(pair)[-1]
-        worked = [each for each in self._probes.of(name) if not each.error and _is_of(each, name, pair[name])]
+        question, torch, name = self._question, pair["torch"], list(pair)[-1]
+        if question.features or question.strict or Hardware.CPU not in question.hardware:
+            return None
+        # Among a user's own results, probes speak only for a cell that the matrix has too few scenarios for.
+        limited = any(self._matrix.holds(when, pair) for when, _ in self._matrix.only)
+        if not self._archive.has_published and not (ran_in_part and limited):
+            return None
+        of_it = (each for each in self._probes.of(name) if name == "torch" or admits(pair[name], each.version))
+        worked = [each for each in of_it if not each.error]
         below = [each for each in worked if series(each.torch) <= series(torch)][-1:]
         above = [each for each in worked if series(each.torch) >= series(torch)][:1]
-        enclosed = (below and above) or (worked and self._is_declared(pair) and self._within_probes(torch))
-        if question.features or question.gpu or question.strict or not enclosed:
-            return Expectation(pair, Verdict.UNKNOWN, Ground.NOTHING)
-        sources = (label({"torch": each.torch, name: each.version}) for each in (*below, *above))
-        return Expectation(pair, Verdict.WORKS, Ground.PROBES, tuple(dict.fromkeys(sources)))
+        if not ((below and above) or (worked and self._is_declared_and_probed(pair))):
+            return None
+        probed = {each.torch: {"torch": each.torch, name: each.version} for each in (*below, *above)}
+        return Part(pair, Ground.PROBES, Verdict.WORKS, probed=tuple(probed.values()))
 
-    def _is_declared(self, pair: Mapping[str, str]) -> bool:
-        name = list(pair)[-1]
-        release = self._catalogue.release(name, pair[name])
-        return release is not None and admits(release.range_of("torch"), Version(pair["torch"]).base_version)
-
-    def _within_probes(self, torch: str) -> bool:
+    def _is_declared_and_probed(self, pair: Versions) -> bool:
+        """Whether the library declares this torch, and torch was probed in an older series and in a newer one."""
+        name, torch = list(pair)[-1], Version(pair["torch"]).base_version
         probed = [series(each.torch) for each in self._probes.of("torch")]
-        return bool(probed) and probed[0] <= series(torch) <= probed[-1]
+        release = self._catalogue.release(name, pair[name]) if probed else None
+        return bool(release and admits(release.range_of("torch"), torch) and probed[0] <= series(torch) <= probed[-1])
+
+    @cached_property
+    def _probes(self) -> Probes:
+        return load_probes() if has_catalogue() else Probes({})
+
+    @cached_property
+    def _catalogue(self) -> Catalogue:
+        return load_catalogue()
 
 
-def _is_of(probe: Probe, name: str, version: str) -> bool:
-    return name == "torch" or Version(probe.version) == Version(version)
+def pairs_of(stack: Versions) -> list[dict[str, str]]:
+    torch = {"torch": stack["torch"]}
+    return [{**torch, name: version} for name, version in stack.items() if name != "torch"] or [torch]
 
 
-def _scenarios_in(problems: Sequence[Problem]) -> int:
-    return sum(len(problem.scenarios) for problem in problems)
+def packages_of(result: Result) -> dict[str, str]:
+    """The other packages that a run had, with those that it is known to have lacked."""
+    return {**dict.fromkeys(OTHER_PACKAGES if result.packages else (), ABSENT), **result.packages}
 
 
-def _deciding(assessment: Assessment) -> tuple[Problem, ...]:
-    return tuple(problem for problem in assessment.problems if problem.decides)
+def broken_pins(matrix: Matrix, result: Result) -> set[str]:
+    """The packages that a run lacked, or had outside the extra pins of its stack."""
+    had = packages_of(result)
+    pins = (pin for pin in map(Requirement, matrix.extra_pins(result.versions)) if pin.name in had)
+    return {pin.name for pin in pins if had[pin.name] == ABSENT or not admits(str(pin.specifier), had[pin.name])}
+
+
+def _suits(matrix: Matrix, result: Result, packages: Versions) -> bool:
+    """A run outside the matrix speaks only where its NumPy and other packages match the user's."""
+    if result.status is Status.ERROR or not result.departures:
+        return result.status is not Status.ERROR
+    broken = broken_pins(matrix, result)
+    had = {name: version for name, version in packages_of(result).items() if version != ABSENT or name in broken}
+    matching = all(admits(packages.get(name, ""), version) for name, version in had.items())
+    return matching and all(is_exact(packages.get(name, "")) for name in broken)
+
+
+def _measures_again(later: Examination, earlier: Examination) -> bool:
+    """Whether a newer, whole run covered every module of the other, which then has no more to say."""
+    modules = [{scenario.module for scenario in each.measured.scenarios} for each in (later, earlier)]
+    newer = later.result.date > earlier.result.date and not is_from_the_future(later.result)
+    covers = modules[1] <= modules[0] or later.unusable
+    return newer and covers and later.result.is_whole and supersedes(later.result, earlier.result)
+
+
+def _scenarios_in(flaws: Sequence[Flaw]) -> int:
+    return sum(len(flaw.scenarios) for flaw in flaws)

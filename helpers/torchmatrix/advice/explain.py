@@ -8,18 +8,19 @@ from dataclasses import dataclass
 
 from torchmatrix.advice.adviser import Adviser
 from torchmatrix.advice.applying import loss_of
-from torchmatrix.advice.choices import pip_command
-from torchmatrix.advice.forecast import forecast_of
+from torchmatrix.advice.check import check
+from torchmatrix.advice.installing import pip_command
 from torchmatrix.advice.obstacles import built_for
-from torchmatrix.catalogue.hazards import ABSENT, Hazard, load_hazards, meets
-from torchmatrix.catalogue.names import History, load_names
+from torchmatrix.advice.outlook import Forecaster
+from torchmatrix.catalogue.hazards import load_hazards
+from torchmatrix.catalogue.names import NameHistory, load_names
 from torchmatrix.catalogue.releases import load_catalogue, version_of
 from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.matrix.known_issues import KnownIssue
+from torchmatrix.matrix.ranges import ABSENT, Condition, meets
 from torchmatrix.readers.errors import Missing, PastedError
 from torchmatrix.readers.listing import INSTALL_LOG
 
-_Condition = Mapping[str, str]
 # How well a cause fits. Versions in the text that bear it out add one.
 _GENERAL, _NAMED, _PARTICULAR = 0, 2, 4
 
@@ -29,7 +30,7 @@ class Cause:
     kind: str  # "hazard", "companion", "known-issue", "name" or "install"
     title: str
     cause: str
-    versions: Sequence[_Condition]  # those that have the fault: any one of these sets of ranges
+    versions: Sequence[Condition]  # those that have the fault: any one of these sets of ranges
     mend: str
     command: str = ""
     confirmed: bool = False  # the versions in the text are among them
@@ -47,29 +48,35 @@ def explain(adviser: Adviser, error: PastedError) -> Explained:
     explainer = _Explainer(adviser, error)
     found = [*explainer.hazards(), *explainer.known_issues(), *explainer.names(), *explainer.failed_install()]
     ranked = [cause for _, cause in sorted(found, key=lambda each: -each[0] - each[1].confirmed)]
-    distinct = {cause.known_issue or cause.title: None for cause in ranked}
-    causes = (next(cause for cause in ranked if key == (cause.known_issue or cause.title)) for key in distinct)
+    causes = (
+        next(cause for cause in ranked if cause.title == title) for title in {each.title: None for each in ranked}
+    )
     return Explained(tuple(causes)[:5], error.versions)
 
 
 class _Explainer:
     def __init__(self, adviser: Adviser, error: PastedError) -> None:
-        self._adviser, self._error = adviser, error
+        self._adviser, self._error, self._judge = adviser, error, adviser.archive.judge
         # A library's version holds under each of its names. Of two, the frames say which was imported.
         own = sorted(error.versions.items(), key=lambda pin: pin[0].replace("-", "_") in error.frames)
-        self._versions = {other: version for name, version in own for other in adviser.names_of(name)}
+        self._versions = {other: version for name, version in own for other in adviser.matrix.names_of(name)}
 
     def hazards(self) -> Iterator[tuple[int, Cause]]:
-        for hazard in (each for each in load_hazards() if each.explains(self._error.text)):
+        for hazard in (
+            each for each in load_hazards(self._judge.by_id.values()) if each.error.search(self._error.text)
+        ):
+            if _needs_versions(hazard):
+                continue
             possible = self._possible(hazard.when)
             if hazard.when and not (possible and (not hazard.common_error or self._in_sight(possible))):
                 continue
             yield _PARTICULAR if hazard.when or hazard.companion else _GENERAL, self._of_hazard(hazard, possible)
 
     def known_issues(self) -> Iterator[tuple[int, Cause]]:
-        for issue in (each for each in self._adviser.issues.values() if each.error.search(self._error.text)):
-            every = [{name: str(wanted) for name, wanted in each.items()} for each in issue.when]
-            possible = self._possible(every)
+        for issue in (
+            each for each in self._judge.issues if _needs_versions(each) and each.error.search(self._error.text)
+        ):
+            possible = self._possible(issue.when)
             confirmed = self._is_confirmed(possible)
             libraries = [[name for name in each if name in self._adviser.matrix.distributions] for each in possible]
             if not any(all(map(self._error.shows, names)) for names in libraries):
@@ -89,15 +96,15 @@ class _Explainer:
 
     def failed_install(self) -> Iterator[tuple[int, Cause]]:
         stack = self._error.stack
-        if stack and stack.listing and stack.listing.kind == INSTALL_LOG and stack.doubts:
-            forecast = forecast_of(self._adviser, stack, None, None)
-            if forecast.outlook and forecast.outlook.install.resolution.conflict:
-                problem, mend = forecast.problems[0], forecast.mend()
+        if stack and stack.listing.kind == INSTALL_LOG and stack.doubts:
+            answer = check(Forecaster(self._adviser, stack))
+            if answer.problems and answer.install and not answer.install.versions:
+                problem, mend = answer.problems[0], answer.mend
                 words = f"Ask for {', '.join(mend.changes)}." if mend else problem.workaround
                 command = mend.command if mend else ""
                 yield _PARTICULAR, Cause("install", problem.title, problem.cause, [stack.found], words, command, True)
 
-    def _of_hazard(self, hazard: Hazard, possible: Sequence[_Condition]) -> Cause:
+    def _of_hazard(self, hazard: KnownIssue, possible: Sequence[Condition]) -> Cause:
         confirmed, mend, add = self._is_confirmed(possible), hazard.workaround, hazard.add
         if hazard.companion and "torch" in self._versions:
             torch = version_of(self._versions["torch"]).base_version
@@ -110,13 +117,11 @@ class _Explainer:
                 )
                 mend = f"Install {add[1]}, which is built for torch {torch}."
         kind, command = "companion" if hazard.companion else "hazard", pip_command(add) if add else ""
-        return Cause(
-            kind, hazard.title, hazard.cause, possible, mend, command, confirmed, hazard.link, hazard.known_issue
-        )
+        return Cause(kind, hazard.title, hazard.cause, possible, mend, command, confirmed, hazard.link, hazard.id)
 
-    def _of_name(self, history: History) -> Cause | None:
+    def _of_name(self, history: NameHistory) -> Cause | None:
         root = history.name.partition(".")[0].replace("_", "-")
-        package = root if root in self._adviser.names_of(history.package) else history.package
+        package = root if root in self._adviser.matrix.names_of(history.package) else history.package
         version = self._versions.get(package, "")
         if version and history.has(version):
             return None
@@ -127,7 +132,7 @@ class _Explainer:
         faulty, wanted = (f">={removed}", f"<{removed}") if removed else (f"<{added}", f">={added}")
         return Cause("name", title, cause, [{package: faulty}], mend, pip_command([package + wanted]), bool(version))
 
-    def _may_be_from(self, history: History, missing: Missing) -> bool:
+    def _may_be_from(self, history: NameHistory, missing: Missing) -> bool:
         """The user's own code has functions of the same names, and classes too where its frames show them."""
         owner = re.split(r"[.(]", missing.name)[0]
         if re.search(rf"\bclass {owner}\b", self._error.text) or re.search(r"\b(forward|__call__)\(", missing.name):
@@ -138,32 +143,37 @@ class _Explainer:
             or self._was_raised_in([history.package])
         )
 
-    def _possible(self, conditions: Sequence[_Condition]) -> list[_Condition]:
+    def _possible(self, conditions: Sequence[Condition]) -> list[Condition]:
         """Those that no version in the text rules out."""
         versions = self._versions
         return [each for each in conditions if all(meets(versions[n], w) for n, w in each.items() if n in versions)]
 
-    def _is_confirmed(self, possible: Sequence[_Condition]) -> bool:
+    def _is_confirmed(self, possible: Sequence[Condition]) -> bool:
         """A report seldom lists setuptools, so a package that may be absent need not be shown."""
         return any(
             all(name in self._versions or meets(ABSENT, wanted) or not wanted for name, wanted in each.items())
             for each in possible
         )
 
-    def _in_sight(self, possible: Sequence[_Condition]) -> bool:
+    def _in_sight(self, possible: Sequence[Condition]) -> bool:
         """A condition's first package is the one that fails."""
         names = [next(iter(each)) for each in possible]
         return self._was_raised_in(names) if any(self._error.frames) else any(map(self._error.shows, names))
 
     def _was_raised_in(self, packages: Sequence[str]) -> bool:
         """In their own code, or in torch's when they called it."""
-        modules = {other.replace("-", "_") for name in packages for other in self._adviser.names_of(name)}
+        modules = {other.replace("-", "_") for name in packages for other in self._adviser.matrix.names_of(name)}
         modules |= {"lightning_fabric", "lightning_lite"} if "lightning" in modules else set()
         frames = [each for each in self._error.frames if each != "torch" or "torch" in modules]
         return bool(frames) and frames[-1] in modules
 
 
-def _of_issue(issue: KnownIssue, possible: Sequence[_Condition], confirmed: bool) -> Cause:
+def _needs_versions(issue: KnownIssue) -> bool:
+    """An import's error speaks by its frames. One from deep inside a training needs more to bear it out."""
+    return not issue.is_hazard or (issue.common_error and issue.scenarios is not None)
+
+
+def _of_issue(issue: KnownIssue, possible: Sequence[Condition], confirmed: bool) -> Cause:
     return Cause(
         "known-issue", issue.title, issue.cause, possible, issue.workaround, "", confirmed, issue.link, issue.id
     )

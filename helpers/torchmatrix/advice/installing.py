@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from torchmatrix.catalogue.hazards import ABSENT
-from torchmatrix.catalogue.releases import PYTHONS, Catalogue
+from packaging.version import Version
+
+from torchmatrix.advice.archive import Archive
+from torchmatrix.base.errors import BadInput
+from torchmatrix.base.wording import count
+from torchmatrix.catalogue.files import has_catalogue
+from torchmatrix.catalogue.releases import PYTHONS, Catalogue, Metadata, load_catalogue
 from torchmatrix.catalogue.resolving import Order, Resolution, resolve
-from torchmatrix.errors import BadInput
-from torchmatrix.matrix.ranges import admits, as_specifier, is_exact, lies_within, overlaps
-from torchmatrix.readers.listing import DOCKERFILE, FROZEN, INSTALL_LOG, LOCK, REPORT, Entry, Listing
+from torchmatrix.matrix.ranges import ABSENT, admits, as_specifier, is_exact, lies_within, overlaps
+from torchmatrix.readers.listing import DOCKERFILE, FROZEN, INSTALL_LOG, LOCK, REPORT, Entry
 from torchmatrix.readers.stack import Stack, applies, in_order_of_use
 
 Changes = Mapping[str, str]  # a version or a range for each package, in place of what the stack has
@@ -28,7 +33,8 @@ class Install:
 
 
 class Installer:
-    def __init__(self, stack: Stack, listing: Listing, catalogue: Catalogue) -> None:
+    def __init__(self, stack: Stack, catalogue: Catalogue) -> None:
+        listing = stack.listing
         self.stack, self.catalogue, self._listing = stack, catalogue, listing
         # `pip freeze` leaves out pip and setuptools. A list that has pip is of a whole environment.
         self.fresh = not stack.resolved or (listing.kind == FROZEN and "pip" not in listing.seen)
@@ -76,6 +82,18 @@ class Installer:
         """What the stack itself says of each package."""
         return self._ranges([each for each in self._entries(python) if not each.constraint])
 
+    def assumptions(self, python: str) -> Iterator[str]:
+        """What the forecast of a fresh install takes for granted."""
+        yield "a pip from before 24.1" if self.old_pip or python in OLD_PIP else "a current pip"
+        kept = ", ".join(sorted(self._listing.in_the_image - {"pip"}))
+        yield f"the image's own {kept}" if kept else "an empty environment"
+        yield f"Python {python}{'' if len(self.pythons) == 1 else ' (--python names another)'}"
+        yield "Linux on x86-64"
+        if any(each.by_conda and each.name != "python" for each in self._listing.entries) and not kept:
+            yield "conda packages that declare what PyPI's do"
+        if self.strangers and not self.stack.resolved:
+            yield f"no limits from {count(len(self.strangers), 'listed package')} outside the catalogue"
+
     def _entries(self, python: str) -> list[Entry]:
         def holds(entry: Entry) -> bool:
             try:
@@ -110,7 +128,22 @@ class Installer:
             return {name: ABSENT for name in self.catalogue.names if self.whole and name not in asked}
         # A package that the catalogue lacks may bring any other along. setuptools is then new, which is no better.
         candidates = ["setuptools"] if self.strangers and not self.stack.resolved else self.catalogue.names
-        return {name: ABSENT for name in candidates if name not in unknown}
+        return {name: ABSENT for name in candidates if name not in unknown and name in self.catalogue.names}
+
+
+def catalogue_for(archive: Archive, stack: Stack) -> Catalogue:
+    """The catalogue, and for torch or a library that it lacks, the releases that the matrix and the results know."""
+    matrix, catalogue = archive.matrix, load_catalogue() if has_catalogue() else Catalogue("", {})
+    for name in {"torch", *matrix.distributions} & {"torch", *stack.found} - {*catalogue.names}:
+        versions = {*archive.measured_versions(name), *filter(None, [stack.exact.get(name)])}
+        versions |= {*(matrix.torch if name == "torch" else matrix.distributions[name].versions)}
+        needs = {each: () if name == "torch" else (f"torch{archive.declared(name, each)}",) for each in versions}
+        catalogue.add(name, [Metadata(each, "", "", "*", needs[each]) for each in sorted(versions, key=Version)])
+    return catalogue
+
+
+def pip_command(requirements: Sequence[str]) -> str:
+    return shlex.join(["pip", "install", *requirements])
 
 
 def _extras(entry: Entry) -> frozenset[str]:

@@ -1,64 +1,203 @@
-"""A mend, and for a matrix with no catalogue the smallest change to a stack that was measured to work."""
+"""Searches for the fewest changes after which a stack resolves, and is expected to work. torch moves last."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import copy
+import heapq
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
-from torchmatrix.advice.adviser import Adviser, Assessment
-from torchmatrix.advice.choices import nearest_working, pip_command, working
-from torchmatrix.advice.evidence import Grounds, grounds_of
-from torchmatrix.advice.expecting import Expectation
-from torchmatrix.matrix.known_issues import OTHER_PACKAGES
-from torchmatrix.matrix.ranges import admits, is_exact, lies_within
-from torchmatrix.readers.stack import Stack
+from torchmatrix.advice.answer import Mend
+from torchmatrix.advice.expecting import pairs_of
+from torchmatrix.advice.installing import Changes, pip_command
+from torchmatrix.advice.obstacles import Way
+from torchmatrix.advice.outlook import Forecaster, Outlook
+from torchmatrix.advice.ranking import best
+from torchmatrix.catalogue.releases import Metadata
+from torchmatrix.judge.verdicts import Applies, Verdict
+from torchmatrix.matrix.ranges import ABSENT, admits, as_specifier, is_exact, overlaps, series
 
-
-@dataclass(frozen=True)
-class Mend:
-    changes: tuple[str, ...]
-    command: str
-    stack: Mapping[str, str]
-    measured: Grounds | None  # None where no result shows that the stack works then
-    expectations: tuple[Expectation, ...] = ()  # why it is expected to
+_MOST_TRIES = 25  # that keep torch, and as many again that move it
+_MOST_CHANGES = 8
+_Cost = tuple[bool, int, int, int]  # whether torch moves comes first
 
 
-def mend(
-    adviser: Adviser, stack: Stack, wanted: Mapping[str, str], present: Assessment | None, broken: bool
-) -> Mend | None:
-    """None if no change is known to help. Where no stack is measured to work, the extra pins may still be offered."""
-    clean, own = adviser.without_packages(), {name: stack.exact[name] for name in wanted if name in stack.exact}
-    keepable = own == wanted and not any(adviser.is_compromised(*pin) for pin in own.items())
-    # Changing only other packages is smaller than moving to the neighbour that was measured.
-    may_stay = keepable and broken and _changes(adviser, stack, own)
-    goal = next(working(clean, [own], declared=not stack.resolved), None) if may_stay else None
-    goal = goal or nearest_working(clean, wanted)
-    versions = goal.stack if goal else own if may_stay and present else None
-    changes = _changes(adviser, stack, versions) if versions else []
-    if not versions or not changes:
+def smallest_mend(forecaster: Forecaster, start: Outlook) -> Mend | None:
+    """None where the stack works, or where no change of versions is known to help."""
+    if start.answer.verdict is Verdict.WORKS:
         return None
-    pins = [f"{name}=={version}" for name, version in versions.items()]
-    moves_the_stack = any(change in pins for change in changes)
-    # With the whole stack named, pip cannot move torch to suit a library.
-    command = pip_command(list(dict.fromkeys([*(pins if moves_the_stack else []), *changes])))
-    return Mend(tuple(changes), command, versions, grounds_of(clean, goal) if goal else None)
+    for attempt in _attempts(forecaster):
+        own = start if attempt is forecaster else attempt.outlook({})
+        search = _Search(attempt, own)
+        if found := search.run(search.by_size) or search.run(search.boldest_first):
+            return _as_a_mend(*found, start) if found[0] else None
+    return None
 
 
-def _changes(adviser: Adviser, stack: Stack, versions: Mapping[str, str]) -> list[str]:
-    found, changes = stack.found, []
-    for name, version in versions.items():
-        moved = not (is_exact(found.get(name, "")) and admits(found[name], version))
-        for each in adviser.names_of(name):
-            unsafe = each in stack.exact and adviser.is_compromised(each, found[each])
-            if unsafe or (moved and (each == name or (each in found and found[each] != version))):
-                changes.append(f"{each}=={version}")
-    kept = all(name in stack.exact and admits(found[name], version) for name, version in versions.items())
-    for pin in map(Requirement, adviser.matrix.extra_pins(versions)):
-        if pin.name in found:
-            needed = not lies_within(found[pin.name], str(pin.specifier))
-        else:  # an installed environment keeps what its listing left out, until something else is installed
-            needed = not (stack.resolved and kept) or (stack.complete and pin.name in OTHER_PACKAGES)
-        changes += [str(pin)] if needed else []
-    return changes
+def _attempts(forecaster: Forecaster) -> Iterator[Forecaster]:
+    """A known issue in the user's code that the newest releases still have is left to its workaround, since a mend
+    would go years back. Failing that, all that are in the code are left to theirs."""
+    adviser, catalogue = forecaster.adviser, forecaster.catalogue
+    if not adviser.source:
+        yield forecaster
+        return
+    newest = {name: catalogue.releases(name)[-1].version for name in catalogue.names if catalogue.releases(name)}
+    for issues in (adviser.archive.judge.affecting(newest), adviser.archive.judge.for_advice):
+        attempt = copy.copy(forecaster)
+        attempt.adviser = adviser.tolerating(frozenset(issue.id for issue in issues))
+        yield attempt
+
+
+def _as_a_mend(changes: Changes, goal: Outlook, start: Outlook) -> Mend:
+    texts = tuple(f"{name}{as_specifier(wanted)}" for name, wanted in changes.items())
+    # With the whole stack named, pip cannot move torch to suit another package.
+    pins = [f"{name}=={each}" for name, each in goal.stack.items()] if any(map(is_exact, changes.values())) else []
+    remaining = {flaw.name for flaw in goal.answer.caveats if flaw.applies is Applies.YES}
+    leaves = tuple(flaw.name for flaw in start.answer.problems if flaw.name in remaining)
+    return Mend(texts, pip_command(list(dict.fromkeys([*pins, *texts]))), goal.stack, goal.answer.basis, leaves)
+
+
+class _Search:
+    def __init__(self, forecaster: Forecaster, start: Outlook) -> None:
+        self._forecaster, self._start, self._python = forecaster, start, start.install.resolution.python
+        self._listed = forecaster.installer.listed(self._python)
+        self._subjects = ("torch", *forecaster.adviser.matrix.distributions)
+
+    def run(self, cost_of: Callable[[Changes], _Cost]) -> tuple[Changes, Outlook] | None:
+        queue: list[tuple[_Cost, int, Changes]] = []
+        seen, order, tries = {frozenset[tuple[str, str]]()}, itertools.count(), {False: 0, True: 0}
+        changes: Changes = {}
+        outlook = self._start
+        while not self._works(outlook):
+            for step in self._steps(outlook, changes):
+                if len(more := {**changes, **step}) <= _MOST_CHANGES and frozenset(more.items()) not in seen:
+                    seen.add(frozenset(more.items()))
+                    heapq.heappush(queue, (cost_of(more), next(order), more))
+            while queue and tries[queue[0][0][0]] >= _MOST_TRIES:
+                heapq.heappop(queue)
+            if not queue:
+                return None
+            cost, _, changes = heapq.heappop(queue)
+            tries[cost[0]] += 1
+            outlook = self._forecaster.outlook(changes, self._python)
+        return self._without_needless(changes, outlook)
+
+    def _works(self, outlook: Outlook) -> bool:
+        """A doubt about the file itself is one that no change of versions removes."""
+        only_the_file = outlook.answer.doubts == self._forecaster.stack.doubts and not outlook.answer.problems
+        return outlook.answer.verdict is Verdict.WORKS or only_the_file
+
+    def _without_needless(self, changes: Changes, outlook: Outlook) -> tuple[Changes, Outlook]:
+        """A later change may have mended what an earlier one was for."""
+        for name in list(changes)[:-1]:
+            fewer = {other: wanted for other, wanted in changes.items() if other != name}
+            if self._works(found := self._forecaster.outlook(fewer, self._python)):
+                changes, outlook = fewer, found
+        return changes, outlook
+
+    def by_size(self, changes: Changes) -> _Cost:
+        """A library's move to another series changes how it trains, so that weighs more than any pins beside it."""
+        steps = {name: self._distance(name, wanted) for name, wanted in changes.items() if is_exact(wanted)}
+        jumps = sum(steps.get(name, 0) for name in self._subjects)
+        return "torch" in changes, jumps, len(changes), sum(steps.values())
+
+    def boldest_first(self, changes: Changes) -> _Cost:
+        """For a library so old that its many faults use up the tries, before a move to a newer one gets its turn."""
+        moves_torch, _, count, distance = self.by_size(changes)
+        return moves_torch, -sum(name in changes for name in self._subjects[1:]), -count, distance
+
+    def _distance(self, name: str, version: str) -> int:
+        """Twice the number of series that it crosses, and one more for a downgrade."""
+        low, high = sorted(map(series, (version, self._now(name, self._start))))
+        crossed = {
+            own for each in self._forecaster.catalogue.releases(name) if low < (own := series(each.version)) <= high
+        }
+        return 2 * len(crossed) + (series(version) < high)
+
+    def _steps(self, outlook: Outlook, changes: Changes) -> Iterator[Changes]:
+        """Each removes the first thing that is in the way."""
+        if outlook.obstacles:
+            first = outlook.obstacles[0]
+            if first.add:
+                yield self._added([text for each in outlook.obstacles for text in each.add], changes)
+                yield self._added(first.add, changes)
+            for name, way in first.ways.items():
+                yield from self._moves(name, way, outlook)
+        elif unproven := self._unproven(outlook.stack):
+            for name in unproven:
+                yield from self._moves(name, self._works_with(unproven, name), outlook)
+            adviser = self._forecaster.adviser
+            measured = {name: adviser.archive.measured_versions(name) for name in outlook.stack}
+            if not changes and (far := best(adviser, measured, declared=True)) and far.assessed:
+                yield {name: version for name, version in far.assessed.items() if version != outlook.stack[name]}
+        elif outlook.install.resolution.to_compile and changes:
+            yield from self._moves(outlook.install.resolution.to_compile[0], lambda release: True, outlook)
+
+    def _added(self, texts: Sequence[str], changes: Changes) -> Changes:
+        """Within the file's own range, where they overlap."""
+        added: dict[str, str] = {}
+        for each in map(Requirement, texts):
+            own, wanted = (
+                added.get(each.name, changes.get(each.name, self._listed.get(each.name, ""))),
+                str(each.specifier),
+            )
+            if wanted.startswith("==") and "*" not in wanted:
+                added[each.name] = wanted[2:]
+            elif not (is_exact(own) and admits(wanted, own)):
+                kept = own.split(",") if own and not is_exact(own) and overlaps(own, wanted) else []
+                added[each.name] = ",".join(dict.fromkeys(filter(None, [*kept, *wanted.split(",")])))
+        return added
+
+    def _unproven(self, stack: Mapping[str, str]) -> Mapping[str, str] | None:
+        """The first pair that does not work, or else the whole stack if that does not."""
+        parts = [*pairs_of(stack), stack] if stack else []
+        return next(
+            (each for each in parts if self._forecaster.adviser.answer(each).verdict is not Verdict.WORKS), None
+        )
+
+    def _works_with(self, unproven: Mapping[str, str], name: str) -> Way:
+        adviser = self._forecaster.adviser
+        measured = {*map(series, adviser.archive.measured_versions(name))}
+
+        def works(release: Metadata) -> bool:
+            pair = {**unproven, name: release.version}
+            fits = series(release.version) in measured and self._declare_each_other(pair)
+            return fits and adviser.answer(pair).verdict is Verdict.WORKS
+
+        return works
+
+    def _declare_each_other(self, pair: Mapping[str, str]) -> bool:
+        releases = filter(None, itertools.starmap(self._forecaster.catalogue.release, pair.items()))
+        return all(admits(each.range_of("torch", self._python), pair["torch"]) for each in releases)
+
+    def _moves(self, name: str, way: Way, outlook: Outlook) -> Iterator[Changes]:
+        """To the nearest newer series that is rid of it, and the nearest older. Within a series, to its newest."""
+        if outlook.install.versions.get(name) == ABSENT and name not in outlook.install.order.wanted:
+            return
+        now, matrix = Version(self._now(name, outlook)), self._forecaster.adviser.matrix
+        usable = [
+            each
+            for each in self._forecaster.catalogue.releases(name)
+            if each.number != now
+            and not each.number.is_prerelease
+            and not {"yanked", "refused"} & {*each.marks.split()}
+            if each.serves(self._python) and not each.must_be_compiled(self._python)
+            if not matrix.is_compromised(name, each.version)
+        ][::-1]
+        newer = sorted((each for each in usable if each.number > now), key=lambda each: series(each.version))
+        for releases in (newer, [each for each in usable if each.number < now]):
+            if found := next(filter(way, releases), None):
+                # A library that is listed under both of its names moves under both.
+                twins = [other for other in matrix.names_of(name) if is_exact(self._listed.get(other, ""))]
+                yield dict.fromkeys([name, *twins], found.version)
+
+    def _now(self, name: str, outlook: Outlook) -> str:
+        """Where nothing resolved, the newest version in its range."""
+        if (version := outlook.install.versions.get(name, ABSENT)) != ABSENT:
+            return version
+        wanted = outlook.install.order.wanted.get(name, "")
+        known = [each.version for each in self._forecaster.catalogue.releases(name)] or [ABSENT]
+        return next((each for each in reversed(known) if admits(wanted, each)), known[-1])

@@ -2,41 +2,49 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from torchmatrix.advice.installing import Install
-from torchmatrix.catalogue.hazards import ABSENT, Hazard
+from torchmatrix.base.wording import label
 from torchmatrix.catalogue.releases import Catalogue, Metadata, version_of
 from torchmatrix.catalogue.resolving import Demand
-from torchmatrix.judge.verdicts import Problem
-from torchmatrix.matrix.ranges import admits
-from torchmatrix.wording import label
+from torchmatrix.judge.verdicts import Flaw
+from torchmatrix.matrix.definition import Matrix
+from torchmatrix.matrix.known_issues import KnownIssue
+from torchmatrix.matrix.ranges import ABSENT, admits, is_exact
 
 Way = Callable[[Metadata], bool]  # whether this release of a package would be rid of an obstacle
 
 
 @dataclass(frozen=True)
 class Obstacle:
-    problem: Problem
-    rests_on: Sequence[str]  # the packages whose versions make it
-    ways: Mapping[str, Way] = field(default_factory=dict)
+    flaw: Flaw
+    ways: Mapping[str, Way] = field(default_factory=dict)  # for each package that could move
     add: Sequence[str] = ()  # requirements that remove it
 
 
-def from_hazards(hazards: Sequence[Hazard], versions: Mapping[str, str], fresh: bool) -> Iterator[Obstacle]:
-    for hazard in hazards:
-        if (condition := hazard.holding(versions)) and (fresh or not hazard.in_the_build):
-            shown = {name: versions[name].removesuffix(".99") for name in condition}
-            has = ", ".join(f"no {name}" if each == ABSENT else f"{name} {each}" for name, each in shown.items())
-            cause = f"{hazard.cause} This stack has {has}."
-            problem = Problem(hazard.title, True, cause, hazard.workaround, hazard.link, hazard.known_issue)
-            ways = {name: _out_of(hazard, versions, name) for name in condition if name != "python"}
-            yield Obstacle(problem, list(condition), ways, hazard.add)
+def from_hazard(matrix: Matrix, hazard: KnownIssue, versions: Mapping[str, str]) -> Obstacle:
+    def out_of(name: str) -> Way:
+        return lambda release: not hazard.affects(matrix, {**versions, name: release.version})
+
+    installed = [name for name, version in versions.items() if version != ABSENT]
+    names = [
+        next((each for each in matrix.names_of(name) if each in installed), name)
+        for name in hazard.holding(matrix, versions) or ()
+    ]
+    has = ", ".join(f"{n} {versions[n].removesuffix('.99')}" if n in installed else f"no {n}" for n in names)
+    flaw = dataclasses.replace(Flaw.of(hazard), cause=f"{hazard.cause.strip()} This stack has {has}.")
+    return Obstacle(flaw, {name: out_of(name) for name in names if name != "python"}, hazard.add)
 
 
-def _out_of(hazard: Hazard, versions: Mapping[str, str], name: str) -> Way:
-    return lambda release: not hazard.holding({**versions, name: release.version})
+def from_compromised(matrix: Matrix, listed: Mapping[str, str]) -> Iterator[Obstacle]:
+    for name, version in listed.items():
+        if is_exact(version) and matrix.is_compromised(name, version):
+            title = f"{name} {version} is a compromised release, and must never be installed"
+            workaround = "Remove it. If it was ever imported, rebuild the environment and replace its credentials."
+            yield Obstacle(Flaw(title, workaround=workaround), {name: lambda release: True})
 
 
 def from_companions(catalogue: Catalogue, names: Sequence[str], versions: Mapping[str, str]) -> Iterator[Obstacle]:
@@ -45,13 +53,12 @@ def from_companions(catalogue: Catalogue, names: Sequence[str], versions: Mappin
         release = catalogue.release(name, versions[name]) if name in versions and "torch" in versions else None
         if release and not admits(wanted := release.range_of("torch"), torch := _final(versions["torch"])):
             fitting = built_for(catalogue, name, torch)
-            problem = Problem(
+            flaw = Flaw(
                 f"{name} {release.version} is built for torch{wanted}, and cannot be loaded with torch {torch}",
-                decides=True,
                 cause="Its compiled operators load only into the torch that they were built against.",
                 workaround=f"Install {name}=={fitting}." if fitting else f"Install torch{wanted}.",
             )
-            yield Obstacle(problem, [name, "torch"], {name: _declares("torch", torch), "torch": _within(wanted)})
+            yield Obstacle(flaw, {name: _declares("torch", torch), "torch": _within(wanted)})
 
 
 def built_for(catalogue: Catalogue, name: str, torch: str) -> str:
@@ -76,17 +83,17 @@ def from_conflict(catalogue: Catalogue, install: Install, pythons: str) -> Obsta
         if fitting and not any(each.serves(python) for each in fitting):
             title = f"{demand.name}{demand.wanted} has no release for {pythons} on Linux, so pip refuses this file"
             cause = f"{_asker(demand)} asks for it."
-            return Obstacle(Problem(title, True, cause, _pythons_of(fitting[-1])), [demand.name], ways)
+            return Obstacle(Flaw(title, cause, _pythons_of(fitting[-1])), ways)
         if fitting and all("refused" in each.marks for each in fitting) and demand.name not in install.order.not_by_pip:
             title = f"pip refuses {demand.name} {fitting[-1].version}, whose metadata is not valid"
             cause = "It declares a range such as torch>=1.9.*, which pip has not accepted since 24.1."
-            return Obstacle(Problem(title, True, cause, "Install it with 'pip<24.1', or with uv."), ["pip"], ways)
+            return Obstacle(Flaw(title, cause, "Install it with 'pip<24.1', or with uv."), ways)
     wishes = "; ".join(
         f"{_asker(each)} needs {each.name}{each.wanted}" for each in demands[:5] if each.wanted or not each.by
     )
     names = ", ".join(dict.fromkeys(each.name for each in demands))
     title = f"No release of {names} meets every requirement, so pip refuses this file"
-    return Obstacle(Problem(title, True, f"{wishes}."), [], ways)
+    return Obstacle(Flaw(title, f"{wishes}."), ways)
 
 
 def _pythons_of(release: Metadata) -> str:

@@ -1,74 +1,98 @@
-"""Joins what pip would install, the hazards and the cells around it into what to expect of a stack."""
+"""The answer for a file or an environment: what pip would install, what stands in the way, and how that would train."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from torchmatrix.advice.adviser import Adviser
-from torchmatrix.advice.applying import SourceJudge
-from torchmatrix.advice.expecting import Expectation, Expecter
-from torchmatrix.advice.installing import OLD_PIP, Changes, Install, Installer
-from torchmatrix.advice.obstacles import Obstacle, from_companions, from_conflict, from_hazards
-from torchmatrix.catalogue.hazards import ABSENT, load_hazards
-from torchmatrix.catalogue.probes import load_probes
-from torchmatrix.catalogue.releases import Catalogue
+from torchmatrix.advice.answer import Answer
+from torchmatrix.advice.installing import OLD_PIP, Changes, Install, Installer, catalogue_for
+from torchmatrix.advice.obstacles import Obstacle, from_companions, from_compromised, from_conflict, from_hazard
+from torchmatrix.advice.pins import departures_from_pins
 from torchmatrix.catalogue.settings import load_settings
-from torchmatrix.judge.verdicts import Problem, Verdict
-from torchmatrix.matrix.ranges import is_exact
+from torchmatrix.judge.examining import Examination
+from torchmatrix.judge.verdicts import Basis, Verdict, ranked
+from torchmatrix.matrix.known_issues import OTHER_PACKAGES
+from torchmatrix.matrix.ranges import ABSENT, is_exact
 from torchmatrix.readers.stack import Stack
 
 
 @dataclass(frozen=True)
 class Outlook:
+    answer: Answer
     install: Install
-    stack: Mapping[str, str]  # torch and the libraries; empty where nothing gets installed
-    obstacles: Sequence[Obstacle] = ()
-    expectations: Sequence[Expectation] = ()
-    doubts: Sequence[str] = ()
-    only_if_empty: Sequence[Obstacle] = ()  # those of the obstacles that packages already there may well remove
+    obstacles: Sequence[Obstacle] = ()  # each with the ways to be rid of it
 
     @property
-    def expected(self) -> Verdict:
-        verdicts = {each.expected for each in self.expectations}
-        if self.obstacles or Verdict.BROKEN in verdicts:
-            return Verdict.BROKEN
-        return Verdict.WORKS if verdicts == {Verdict.WORKS} and not self.doubts else Verdict.UNKNOWN
+    def stack(self) -> Mapping[str, str]:
+        return self.answer.assessed or {}
 
 
 class Forecaster:
-    def __init__(self, adviser: Adviser, stack: Stack, catalogue: Catalogue, source: SourceJudge | None = None) -> None:
-        assert stack.listing is not None
-        self.adviser, self.catalogue, self.settings, self._source = adviser, catalogue, load_settings(), source
-        self.installer = Installer(stack, stack.listing, catalogue)
-        self.expecter = Expecter(adviser.without_packages(), catalogue, load_probes())
-        self._hazards = load_hazards()
+    def __init__(self, adviser: Adviser, stack: Stack) -> None:
+        self.adviser, self.stack, self._matrix = adviser, stack, adviser.matrix
+        self.catalogue = catalogue_for(adviser.archive, stack)
+        self.installer = Installer(stack, self.catalogue)
+        self._companions = load_settings().built_for_torch
+        self._subjects = ("torch", *self._matrix.distributions)
 
-    def outlook(self, changes: Changes, python: str = "") -> Outlook:
+    def outlook(self, changes: Changes, python: str = "", run: Examination | None = None) -> Outlook:
+        """For the stack with these changes. `run` is a run of this very stack, which shows what gets installed."""
         install = self.installer.install(changes, python) if python else self._on_the_likeliest_python(changes)
-        resolution, installer = install.resolution, self.installer
-        if resolution.conflict and (installer.fresh or changes):
-            several = len(installer.pythons) > 1 and not python
-            pythons = "any Python that it allows" if several else f"Python {resolution.python}"
-            return Outlook(install, {}, [from_conflict(self.catalogue, install, pythons)])
-        versions, stack = self.versions_of(install), self._stack_of(install)
+        if install.resolution.conflict and (self.installer.fresh or changes) and not run:
+            several = len(self.installer.pythons) > 1 and not python
+            pythons = "any Python that it allows" if several else f"Python {install.resolution.python}"
+            conflict = from_conflict(self.catalogue, install, pythons)
+            return Outlook(Answer(Verdict.BROKEN, Basis.EXPECTED, None, (conflict.flaw,)), install, [conflict])
+        listed = {**dict.fromkeys(OTHER_PACKAGES if self.stack.complete else (), ABSENT), **self.stack.found, **changes}
+        versions = {name: each for name, each in listed.items() if is_exact(each) and name not in self.catalogue.names}
+        versions |= self._versions_of(install) | ({**run.result.packages, **run.result.stack} if run else {})
+        stack = run.result.stack if run else self._stack_of(install, versions)
+        answer = Answer(Verdict.UNKNOWN, Basis.EXPECTED, None)
+        if stack:
+            stated = self.stack.exact.get("python", self.stack.python)
+            others = {name: each for name, each in {**versions, **listed}.items() if name not in self._subjects}
+            others |= {name: versions[name] for name in others if name in versions} | {"python": stated}
+            answer = self.adviser.answer(stack, {name: each for name, each in others.items() if each}, run)
+        hazards = self.adviser.archive.judge.hazards_in(versions)
+        told = {flaw.known_issue for flaw in answer.problems}
+        source = self.adviser.source
         obstacles = [
-            *from_hazards(self._hazards, versions, installer.fresh),
-            *from_companions(self.catalogue, self.settings.built_for_torch, versions),
-            *self._compromised(versions),
-            *(self._source.obstacles(versions, self.adviser.names_of) if self._source else ()),
+            *from_compromised(self._matrix, {**self.stack.exact, **changes}),
+            *(
+                from_hazard(self._matrix, each, versions)
+                for each in hazards
+                if each.id in told or not stack or each.in_the_build or "python" in each.packages  # an assumed one
+                if self.installer.fresh or not each.in_the_build
+            ),
+            *from_companions(self.catalogue, self._companions, versions),
+            *(source.obstacles(versions, self._matrix.names_of) if source else ()),
         ]
-        expectations = self.expecter.of_stack(stack, versions.get("python", "")) if stack else []
-        others = [{versions.get(name) for name in each.rests_on if name not in stack} for each in obstacles]
-        only_if_empty = [
-            each for each, own in zip(obstacles, others) if own == {ABSENT} and not installer.stack.resolved
-        ]
-        return Outlook(install, stack, obstacles, expectations, list(self._doubts(install, stack)), only_if_empty)
+        doubts = [] if run else [*self.stack.doubts, *self._doubts(install, stack)]
+        pins = departures_from_pins(self.adviser, self.stack, stack, listed, versions) if stack and not run else []
+        # Where the file may not show its stack, only what stops the install is sure.
+        sure = obstacles or (answer.problems and (run or not self.stack.doubts))
+        doubts += [pin.text for pin in pins if pin.is_a_doubt]
+        flaws = [each.flaw if each.flaw.applies or not source else source.marked(each.flaw) for each in obstacles]
+        met = {flaw.name: flaw for flaw in answer.problems if flaw.basis is Basis.MEASURED}
+        problems = {flaw.name: flaw for flaw in (*answer.problems, *flaws)} | met
+        as_measured = bool(met) if problems else not doubts and not any(pin.is_outside for pin in pins)
+        answer = dataclasses.replace(
+            answer,
+            verdict=Verdict.BROKEN if sure else Verdict.UNKNOWN if doubts else answer.verdict,
+            basis=answer.basis if as_measured else Basis.EXPECTED,
+            problems=ranked(problems.values()),
+            doubts=() if sure else (*doubts, *answer.doubts),
+            notes=tuple(pin.text for pin in pins if not pin.is_a_doubt and not problems),
+        )
+        return Outlook(answer, install, [*obstacles, *(pin.as_an_obstacle() for pin in pins if pin.is_a_doubt)])
 
-    def versions_of(self, install: Install) -> dict[str, str]:
+    def _versions_of(self, install: Install) -> dict[str, str]:
         """Without a library's second distribution that only came along, and a Python that is only a guess."""
         versions, asked = dict(install.versions), {*install.order.wanted, *install.uncatalogued}
-        for library in self.adviser.matrix.libraries.values():
+        for library in self._matrix.libraries.values():
             there = [name for name in library.imports if versions.get(name, ABSENT) != ABSENT]
             for name in {*there} - {*([name for name in there if name in asked] or there)[:1]}:
                 del versions[name]
@@ -76,10 +100,10 @@ class Forecaster:
             del versions["python"]
         return versions
 
-    def _stack_of(self, install: Install) -> dict[str, str]:
-        versions, names = self.versions_of(install), ("torch", *self.adviser.matrix.distributions)
-        stack = {name: versions[name] for name in names if versions.get(name, ABSENT) != ABSENT}
-        lost = any(name in names and name not in install.versions for name in self.installer.stack.found)
+    def _stack_of(self, install: Install, versions: Mapping[str, str]) -> dict[str, str]:
+        """Empty where the version of torch or of a listed library is not known."""
+        stack = {name: versions[name] for name in self._subjects if versions.get(name, ABSENT) != ABSENT}
+        lost = any(name in self._subjects and name not in install.versions for name in self.stack.found)
         return stack if "torch" in stack and not lost else {}
 
     def _on_the_likeliest_python(self, changes: Changes) -> Install:
@@ -89,8 +113,8 @@ class Forecaster:
         current = [python for python in serving if python not in OLD_PIP]
         for python in current or serving or self.installer.pythons[:1] or ["3.11"]:
             install = self.installer.install(changes, python)
-            resolution = install.resolution
-            faults = (not resolution.picks, bool(resolution.to_compile), self._fails_by_its_python(install))
+            resolution, hazards = install.resolution, self.adviser.archive.judge.hazards_in(install.versions)
+            faults = (not resolution.picks, bool(resolution.to_compile), any("python" in h.packages for h in hazards))
             tried.append((faults, install))
             if not any(faults) or resolution.gave_up:
                 break
@@ -100,30 +124,15 @@ class Forecaster:
         pins = ((name, wanted) for name, wanted in self.installer.listed(python).items() if is_exact(wanted))
         return all(release.serves(python) for pin in pins if (release := self.catalogue.release(*pin)))
 
-    def _fails_by_its_python(self, install: Install) -> bool:
-        return any("python" in (hazard.holding(install.versions) or ()) for hazard in self._hazards)
-
-    def _compromised(self, versions: Mapping[str, str]) -> Iterator[Obstacle]:
-        for name, version in self.installer.stack.exact.items():
-            if versions.get(name, version) == version and self.adviser.is_compromised(name, version):
-                yield Obstacle(compromised_problem(name, version), [name], {name: lambda release: True})
-
     def _doubts(self, install: Install, stack: Mapping[str, str]) -> Iterator[str]:
-        resolution, date = install.resolution, self.catalogue.date
+        resolution, fresh = install.resolution, self.installer.fresh
+        missing = {name: wanted for name, wanted in install.uncatalogued.items() if name in self._subjects}
+        for name, wanted in missing.items() if fresh or not stack else ():
+            yield f"The catalogue has no release {name} {wanted}. Check the version."
         if resolution.gave_up:
             yield "The ranges leave too many combinations to try. Pin torch and the libraries."
-        for name, wanted in install.uncatalogued.items():
-            if name in ("torch", *self.adviser.matrix.distributions) and (self.installer.fresh or not stack):
-                yield f"The catalogue of {date} has no release {name} {wanted}. Check the version."
-        if self.installer.fresh:
-            for name in resolution.to_compile:
-                release = f"{name} {resolution.picks[name].version}"
-                yield f"{release} has no wheel for Python {resolution.python}. pip would compile it, which often fails."
-
-
-def compromised_problem(name: str, version: str) -> Problem:
-    return Problem(
-        f"{name} {version} is a compromised release, and must never be installed",
-        decides=True,
-        workaround="Remove it. If it was ever imported, rebuild the environment and replace its credentials.",
-    )
+        elif not stack and not missing:
+            yield "It does not show which torch, or which release of each library, is installed. List them."
+        for name in resolution.to_compile if fresh else ():
+            release = f"{name} {resolution.picks[name].version}"
+            yield f"{release} has no wheel for Python {resolution.python}. pip would compile it, which often fails."

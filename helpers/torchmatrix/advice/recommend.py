@@ -2,116 +2,56 @@
 
 from __future__ import annotations
 
-import importlib.metadata
+import itertools
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from torchmatrix.advice.adviser import Adviser, Assessment
-from torchmatrix.advice.choices import newest_first, pip_command, working
-from torchmatrix.advice.evidence import Grounds, grounds_of
-from torchmatrix.advice.selection import Selection
-from torchmatrix.judge.verdicts import Verdict
+from torchmatrix.advice.adviser import Adviser
+from torchmatrix.advice.answer import Answer
+from torchmatrix.advice.installing import pip_command
+from torchmatrix.advice.ranking import best, judged
+from torchmatrix.matrix.definition import Pin
 
-_MOST_COMPARED = 40  # where none works: enough for a choice, without reading every result twice over
-
-
-@dataclass(frozen=True)
-class ExtraPin:
-    add: tuple[str, ...]
-    why: str
+_MOST_COMPARED = 40  # where none works: enough for a choice, without reading every result
 
 
 @dataclass(frozen=True)
-class Choice(Grounds):
-    """One set of versions, and how to install it."""
-
+class Recommendation:
+    answer: Answer  # broken where no set works, and this one has the least wrong
     stack: Mapping[str, str]
     python: str
-    extra_pins: tuple[ExtraPin, ...]
-    beyond_declared: Mapping[str, str]
+    extra_pins: Sequence[Pin]
+    beyond_declared: Mapping[str, str]  # each library that does not declare this torch, with its range
     install: str | None  # None where pip would refuse it
     lock: str
+    within_declared: Recommendation | None = None  # then the newest that pip accepts
 
 
-@dataclass(frozen=True)
-class Recommended(Choice):
-    verdict: Verdict  # broken where no set works, and this one has the least wrong
-    features: tuple[str, ...]
-    warnings: tuple[str, ...]
-    within_declared: Choice | None  # the newest that pip accepts, where it does not accept this one
+def recommend(adviser: Adviser, versions: Mapping[str, Sequence[str]]) -> Recommendation | None:
+    """Among these ascending versions of torch and of each library. None where no result decides."""
 
+    def extent(answer: Answer) -> tuple[bool, int]:
+        """A fault that stopped the whole cell has no scenarios."""
+        sizes = [len(problem.scenarios) for problem in answer.problems]
+        return not all(sizes), sum(sizes)
 
-@dataclass(frozen=True)
-class NoneMeasured:
-    features: tuple[str, ...]
-    verdict: Verdict = Verdict.UNKNOWN
-    stack: None = None
-
-
-def recommend(adviser: Adviser, selection: Selection) -> Recommended | NoneMeasured:
-    stacks = newest_first(adviser, selection.among(adviser))
-    works = next(working(adviser, stacks, declared=False), None)
-    chosen = works or _least_broken(adviser, stacks)
+    broken = (answer for answer in judged(adviser, versions) if answer.problems)
+    chosen = best(adviser, versions) or min(itertools.islice(broken, _MOST_COMPARED), key=extent, default=None)
     if chosen is None:
-        return NoneMeasured(adviser.question.features)
-    choice, warnings = _choice(adviser, chosen), _warnings(adviser, chosen.stack, selection)
-    if selection.python not in ("", choice.python):
-        warnings.append(f"It was measured on Python {choice.python}, and not on {selection.python}.")
-    accepted = next(working(adviser, stacks, declared=True), None) if choice.beyond_declared else None
-    return Recommended(
-        **vars(choice),
-        verdict=Verdict.WORKS if works else Verdict.BROKEN,
-        features=adviser.question.features,
-        warnings=tuple(warnings),
-        within_declared=_choice(adviser, accepted) if accepted else None,
+        return None
+    accepted = (
+        best(adviser, versions, declared=True) if adviser.archive.beyond_declared(chosen.assessed or {}) else None
     )
+    return _with_commands(adviser, chosen, accepted and _with_commands(adviser, accepted, None))
 
 
-def _least_broken(adviser: Adviser, stacks: Sequence[Mapping[str, str]]) -> Assessment | None:
-    def extent(assessment: Assessment) -> tuple[bool, int]:
-        deciding = [problem for problem in assessment.problems if problem.decides]
-        return any(not problem.scenarios for problem in deciding), sum(len(problem.scenarios) for problem in deciding)
-
-    assessments = map(adviser.assess, stacks[:_MOST_COMPARED])
-    return min((a for a in assessments if a.verdict(neighbours=True) is Verdict.BROKEN), key=extent, default=None)
-
-
-def _choice(adviser: Adviser, assessment: Assessment) -> Choice:
-    stack, matrix = assessment.stack, adviser.matrix
-    beyond, grounds = adviser.beyond_declared(stack), grounds_of(adviser, assessment)
-    python = next((part.measured.python for part in grounds.evidence if part.measured), "")
+def _with_commands(adviser: Adviser, answer: Answer, within_declared: Recommendation | None) -> Recommendation:
+    stack, matrix = answer.assessed or {}, adviser.matrix
+    beyond, python = adviser.archive.beyond_declared(stack), answer.evidence[0].measured[0].python
     unusual = [f"python={python}"] if python not in ("", matrix.cell(stack).python) else []
     export = shlex.join(["torchmatrix", "lock", "--export", *(f"{n}={v}" for n, v in stack.items()), *unusual])
     requirements = [*(f"{name}=={version}" for name, version in stack.items()), *matrix.extra_pins(stack)]
-    return Choice(
-        **vars(grounds),
-        stack=stack,
-        python=python,
-        extra_pins=tuple(ExtraPin(pin.add, pin.why) for pin in matrix.pins_for(stack)),
-        beyond_declared=beyond,
-        install=None if beyond else pip_command(requirements),
-        lock=f"{export} > lock.txt && pip install --no-deps -r lock.txt",
-    )
-
-
-def _warnings(adviser: Adviser, stack: Mapping[str, str], selection: Selection) -> list[str]:
-    torch, warnings = stack["torch"], []
-    beyond = adviser.beyond_declared(stack)
-    for name, wanted in beyond.items():
-        warnings.append(
-            f"{name} {stack[name]} declares torch{wanted}, so a plain `pip install {name}=={stack[name]}` would "
-            f"replace torch {torch}. Install from the lock, which sets that one limit aside."
-        )
-    for name in (name for name in stack if name != "torch" and name not in beyond):
-        newest = adviser.measured_versions(name)[-1]
-        if wanted_by_newest := adviser.beyond_declared({"torch": torch, name: newest}).get(name):
-            warnings.append(
-                f"A plain `pip install {name}` would replace torch {torch}, because {name} {newest} declares "
-                f"torch{wanted_by_newest}. Give the versions, as in the command here."
-            )
-    installed = next(iter(importlib.metadata.distributions(name="torch")), None)
-    if installed and (own := installed.version.partition("+")[0]) != torch:
-        keep = "" if selection.names_torch else f" To keep it, add torch={own} to this question."
-        warnings.append(f"Installing this would replace the torch {installed.version} in this environment.{keep}")
-    return [*warnings, *adviser.archive.notes]
+    install = None if beyond else pip_command(requirements)
+    lock = f"{export} > lock.txt && pip install --no-deps -r lock.txt"
+    return Recommendation(answer, stack, python, matrix.pins_for(stack), beyond, install, lock, within_declared)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from torchmatrix.advice.adviser import Adviser
-from torchmatrix.errors import BadInput
+from torchmatrix.advice.archive import Archive
+from torchmatrix.base.errors import BadInput
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.selectors import Selector, parse_selector
 
@@ -20,16 +20,16 @@ class Selection:
     def names_torch(self) -> bool:
         return any(selector.name == "torch" for selector in self.selectors)
 
-    def among(self, adviser: Adviser) -> dict[str, list[str]]:
+    def among(self, archive: Archive) -> dict[str, list[str]]:
         """For torch and each selected library, the measured versions that the selectors admit."""
         named = {"torch", *(selector.name for selector in self.selectors)}
         return {
             name: [
                 version
-                for version in adviser.measured_versions(name)
+                for version in archive.measured_versions(name)
                 if all(selector.admits(version) for selector in self.selectors if selector.name == name)
             ]
-            for name in ("torch", *adviser.matrix.distributions)
+            for name in ("torch", *archive.matrix.distributions)
             if name in named
         }
 

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import msgspec
 
-from torchmatrix import paths
-from torchmatrix.errors import BadInput
+from torchmatrix.base import paths
+from torchmatrix.base.errors import BadInput
 from torchmatrix.results.files import write_atomically
 
 FORMAT = 1

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 import msgspec
 
 from torchmatrix.catalogue import files
-from torchmatrix.catalogue.settings import Settings
+from torchmatrix.catalogue.settings import CatalogueSettings
 from torchmatrix.matrix.ranges import series
 
 FILE = "names.json"
 PRESENT, MISSING, UNSEEN = "+", "-", "?"  # unseen where a module makes up its names, or a function takes any keyword
 
 
-class Names(msgspec.Struct, frozen=True, array_like=True):
+class NameGroup(msgspec.Struct, frozen=True, array_like=True):
     """A package's first record has its releases, the newest of each series, in place of names."""
 
     marks: str  # one for each of those releases
@@ -24,7 +24,7 @@ class Names(msgspec.Struct, frozen=True, array_like=True):
 
 
 @dataclass(frozen=True)
-class History:
+class NameHistory:
     package: str  # the distribution
     name: str
     releases: Sequence[str]
@@ -51,7 +51,7 @@ class History:
         place = self.marks.find(PRESENT, start)
         return self._series(place) if place > start else ""
 
-    def as_a_hook(self) -> History:
+    def as_a_hook(self) -> NameHistory:
         """A class's source does show all of the hooks that it has. One that is yet to come does no harm."""
         end = self.marks.rfind(PRESENT) + 1
         return dataclasses.replace(self, marks=self.marks[:end] + MISSING * len(self.marks[end:]))
@@ -71,30 +71,30 @@ class History:
         return ".".join(map(str, series(self.releases[place])))
 
 
-class _File(msgspec.Struct):
-    packages: dict[str, list[Names]]
+class _NamesFile(msgspec.Struct):
+    packages: dict[str, list[NameGroup]]
 
 
 class NameIndex:
-    def __init__(self, packages: Mapping[str, Sequence[Names]], settings: Settings) -> None:
+    def __init__(self, packages: Mapping[str, Sequence[NameGroup]], settings: CatalogueSettings) -> None:
         self.packages = packages
         self._known = {
             name: (package, each.marks) for package, own in packages.items() for each in own[1:] for name in each.names
         }
         self._other_paths = {path: to for each in settings.names.values() for path, to in each.also_as.items()}
 
-    def history(self, name: str) -> History | None:
+    def history(self, name: str) -> NameHistory | None:
         """Of just this name, under any of its import paths."""
         if (found := self._known.get(self.canonical(name))) is None:
             return None
-        return History(found[0], name, self.packages[found[0]][0].names, found[1])
+        return NameHistory(found[0], name, self.packages[found[0]][0].names, found[1])
 
-    def along(self, name: str) -> Iterator[History]:
+    def along(self, name: str) -> Iterator[NameHistory]:
         """Of each module or class on the way to a name, and then of the name itself."""
         parts = name.split(".")
         return filter(None, (self.history(".".join(parts[:length])) for length in range(2, len(parts) + 1)))
 
-    def ending_with(self, end: str) -> list[History]:
+    def ending_with(self, end: str) -> list[NameHistory]:
         """Such as "Trainer(gpus)". The shortest path first."""
         return list(filter(None, map(self.history, sorted((n for n in self._known if n.endswith(f".{end}")), key=len))))
 
@@ -105,6 +105,6 @@ class NameIndex:
         return name
 
 
-def load_names(settings: Settings) -> NameIndex:
+def load_names(settings: CatalogueSettings) -> NameIndex:
     path = files.path_of(FILE)
-    return NameIndex(files.read(path, _File).packages if path.is_file() else {}, settings)
+    return NameIndex(files.read(path, _NamesFile).packages if path.is_file() else {}, settings)

@@ -7,7 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 
 from torchmatrix.catalogue import files
-from torchmatrix.catalogue.hazards import ABSENT, Hazard
+from torchmatrix.matrix.definition import Matrix
+from torchmatrix.matrix.known_issues import KnownIssue
+from torchmatrix.matrix.ranges import ABSENT
 
 FILE = "probes.json"
 
@@ -25,7 +27,7 @@ class Probe(msgspec.Struct, frozen=True, array_like=True):
         return f"{name} {self.version} with {beside}: {self.error or 'it works'}"
 
 
-class _File(msgspec.Struct):
+class _ProbesFile(msgspec.Struct):
     packages: dict[str, msgspec.Raw]
 
 
@@ -42,7 +44,7 @@ class Probes:
 
 def load_probes() -> Probes:
     path = files.path_of(FILE)
-    return Probes(files.read(path, _File).packages if path.is_file() else {})
+    return Probes(files.read(path, _ProbesFile).packages if path.is_file() else {})
 
 
 def versions_of(name: str, probe: Probe, packages: Sequence[str]) -> dict[str, str]:
@@ -51,13 +53,15 @@ def versions_of(name: str, probe: Probe, packages: Sequence[str]) -> dict[str, s
     return {**absent, **probe.packages, "python": probe.python, "torch": probe.torch, name: probe.version}
 
 
-def mispredicted(probes: Probes, hazards: Sequence[Hazard], packages: Sequence[str]) -> Iterator[str]:
+def mispredicted(
+    matrix: Matrix, probes: Probes, hazards: Sequence[KnownIssue], packages: Sequence[str]
+) -> Iterator[str]:
     """Each failure that no hazard explains, and each success that one rules out. A conflict needs no hazard."""
     for name in probes.names:
         for probe in (each for each in probes.of(name) if "No solution found" not in each.error):
             versions = versions_of(name, probe, packages)
-            holding = [hazard for hazard in hazards if hazard.holding(versions)]
+            holding = [hazard for hazard in hazards if hazard.affects(matrix, versions)]
             if not probe.error and (stopping := [each for each in holding if not each.some_uses_only]):
                 yield f"{probe.summary(name)}, though {stopping[0].id} holds"
-            elif probe.error and not any(hazard.explains(probe.error) for hazard in holding):
+            elif probe.error and not any(hazard.error.search(probe.error) for hazard in holding):
                 yield probe.summary(name)

@@ -56,7 +56,7 @@ class Metadata(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True)
         return ",".join(str(wanted) for each, wanted, _ in self.needs(python) if each == name and wanted)
 
 
-class _File(msgspec.Struct):
+class _ReleasesFile(msgspec.Struct):
     date: str
     packages: dict[str, msgspec.Raw]
 
@@ -66,11 +66,12 @@ class Catalogue:
 
     def __init__(self, date: str, packages: Mapping[str, msgspec.Raw]) -> None:
         self.date, self._raw = date, packages
+        self.names = list(packages)
         self._decoded: dict[str, Sequence[Metadata]] = {}
 
-    @property
-    def names(self) -> list[str]:
-        return list(self._raw)
+    def add(self, name: str, releases: Sequence[Metadata]) -> None:
+        self.names.append(name)
+        self._decoded[name] = releases
 
     def releases(self, name: str) -> Sequence[Metadata]:
         """In ascending order."""
@@ -86,7 +87,7 @@ class Catalogue:
 def load_catalogue() -> Catalogue:
     if not (path := files.path_of(FILE)).is_file():
         return Catalogue("", {})
-    contents = files.read(path, _File)
+    contents = files.read(path, _ReleasesFile)
     return Catalogue(contents.date, contents.packages)
 
 

@@ -5,20 +5,16 @@ from __future__ import annotations
 import msgspec
 
 from torchmatrix.catalogue import files
-from torchmatrix.matrix.toml_file import reading
+from torchmatrix.matrix.toml_file import Table, reading, typed
 
 
-class _Table(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
-    pass
-
-
-class ProbeTorch(_Table, frozen=True):
+class ProbeTorch(Table, frozen=True):
     torch: str
     python: str
     always: bool = False
 
 
-class FirstUse(_Table, frozen=True):
+class FirstUse(Table, frozen=True):
     code: str = ""  # in which {module} stands for the one that the distribution is imported by
     like: str = ""  # another package, whose code it shares
     since: str = "0"
@@ -27,13 +23,13 @@ class FirstUse(_Table, frozen=True):
     also: tuple[str, ...] = msgspec.field(default=(), name="with")
 
 
-class NamedFiles(_Table, frozen=True):
+class NamedFiles(Table, frozen=True):
     since: str
     files: tuple[str, ...]  # in which * stands for any text
     also_as: dict[str, str] = msgspec.field(default_factory=dict)
 
 
-class Settings(_Table, frozen=True):
+class CatalogueSettings(Table, frozen=True):
     companions: tuple[str, ...] = ()
     others: tuple[str, ...] = ()
     built_for_torch: tuple[str, ...] = ()
@@ -44,6 +40,6 @@ class Settings(_Table, frozen=True):
     names: dict[str, NamedFiles] = msgspec.field(default_factory=dict)
 
 
-def load_settings() -> Settings:
+def load_settings() -> CatalogueSettings:
     with reading(files.path_of("settings.toml"), files.FORMAT) as data:
-        return msgspec.convert(data, Settings)
+        return typed(data, CatalogueSettings)

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import click
 
+from torchmatrix.base.wording import count, label
 from torchmatrix.cli.options import json_option
 from torchmatrix.cli.printing import say, say_json, say_line, say_list
-from torchmatrix.experiments.bisection.bisection import Bisected, Bisection, make_probe
-from torchmatrix.experiments.bisection.search import Mark, Trial
+from torchmatrix.experiments.bisection.bisection import Bisected, Bisection, make_criterion
+from torchmatrix.experiments.bisection.search import Goodness, Trial
 from torchmatrix.experiments.bisection.span import parse_span
 from torchmatrix.experiments.bisection.trials import Trials
+from torchmatrix.machine.target import Target
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.session.setup import Setup
-from torchmatrix.target import Target
-from torchmatrix.wording import count, label
 
 
 @click.command("bisect")
@@ -62,8 +62,8 @@ def command(
     """
     matrix = load_matrix()
     span = parse_span(matrix, words)
-    probe = make_probe(Setup(Target.parse(target)), expression, script, timeout, also)
-    bisection = Bisection(matrix, span, probe, fresh, functools.partial(say, err=True))
+    criterion = make_criterion(Setup(Target.parse(target)), expression, script, timeout, also)
+    bisection = Bisection(matrix, span, criterion, fresh, functools.partial(say, err=True))
 
     def tried(release: str, number: int, trial: Trial) -> None:
         said = textwrap.shorten(f"{trial.mark.value}{', ' if trial.reason else ''}{trial.reason}", 80)
@@ -100,7 +100,7 @@ def _print(answer: Bisected, every: bool, trials: Trials) -> None:
             say(f"No change: {ends} are {mark}, and so is each release between them that could be tried.")
         else:
             say(f"No answer: {ends} are both {mark}. A fault may come and go between them: --all tries every release.")
-        if mark == Mark.BAD:
+        if mark == Goodness.BAD:
             say(f"{tried[-1].reason}. The whole output is in {trials.log_of(tried[-1].version)}", 2)
     say_list("Stepped round", (f"{release}: {reason}" for release, reason in answer.skipped.items()))
     say()

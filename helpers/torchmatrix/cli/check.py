@@ -2,51 +2,47 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
-from torchmatrix import paths
-from torchmatrix.advice.adviser import Adviser, Question
-from torchmatrix.advice.applying import judge_source
+from torchmatrix.advice.adviser import Adviser
+from torchmatrix.advice.applying import SourceJudge, judge_source
 from torchmatrix.advice.archive import Archive
-from torchmatrix.advice.check import check, likely_versions, other_packages_of, subjects_of
-from torchmatrix.advice.evidence import parse_features
-from torchmatrix.advice.hazards import compromised_in
-from torchmatrix.cli import grounds, options
-from torchmatrix.cli.check_text import print_answer
+from torchmatrix.advice.check import check, subjects_of
+from torchmatrix.advice.outlook import Forecaster
+from torchmatrix.base import paths
+from torchmatrix.base.errors import BadInput
+from torchmatrix.cli import asking, options
+from torchmatrix.cli.answer_text import print_answer
 from torchmatrix.cli.printing import Notes, say, say_json
-from torchmatrix.errors import BadInput
 from torchmatrix.judge.judge import Judge
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.readers.recognise import read_current_environment, read_file
-from torchmatrix.readers.stack import Stack
+from torchmatrix.results.merging import Measured
 from torchmatrix.results.record import Result
 
 
 @click.command("check")
 @click.argument("file", required=False)
-@grounds.feature_option
-@grounds.strict_option
-@options.gpu_option
-@click.option("--neighbours", is_flag=True, help="Let a neighbouring release's result decide.")
-@click.option("--expected", "by_expectation", is_flag=True, help="Let the exit status follow what is expected.")
-@grounds.source_option
+@asking.source_option
+@asking.question_options
+@click.option("--measured-only", is_flag=True, help="Answer unknown, unless just these versions ran.")
 @click.option("--python", default="", metavar="VERSION", help="The Python, where the file's markers need one.")
 @click.option("--extra", "extras", multiple=True, metavar="NAME", help="An extra or a group of a project file.")
 @click.option("--run", is_flag=True, help="Measure now: in place, or for a FILE in a new cell.")
 @click.option("--target", help="Where --run measures.  [default: cpu-2, or gpu-2 with --gpu]")
-@options.archive_options
-@grounds.verbose_option
+@asking.archive_options
 @options.json_option
 def command(
     file: str | None,
     features: tuple[str, ...],
     strict: bool,
     gpu: bool,
-    neighbours: bool,
-    by_expectation: bool,
+    measured_only: bool,
     sources: tuple[Path, ...],
     python: str,
     extras: tuple[str, ...],
@@ -59,7 +55,7 @@ def command(
 ) -> None:
     """Say whether a stack works, what does not and why, and the smallest change that mends it.
 
-    FILE may be a project's folder, or - for standard input. Without it, the current environment is read.
+    FILE may be a project's folder, whose code is then read too, or - for standard input. Without it, the current environment is read.
 
     Exit status: 0, works; 1, broken; 2, bad input; 3, unknown.
     """
@@ -73,30 +69,41 @@ def command(
     stack = read_current_environment(matrix) if file is None else read_file(matrix, file, python, extras)
     if run and results:
         results[0].mkdir(parents=True, exist_ok=True)
-    question = Question(parse_features(features), strict, gpu, stack.python, other_packages_of(matrix, stack))
-    adviser = Adviser(Archive(Judge(matrix), results, not no_published), question)
-    source = judge_source(sources, adviser.issues.values()) if sources else None
+    judge, question = Judge(matrix), asking.question_of(features, strict, gpu, stack.python)
+    source, unread = _source(judge, sources, file)
+    stack = dataclasses.replace(stack, notes=(*unread, *stack.notes))
+    forecaster = Forecaster(Adviser(Archive(judge, results or None, not no_published), question, source), stack)
     fresh = None
-    if run and compromised_in(adviser, stack):
+    if run and any(matrix.is_compromised(*pin) for pin in stack.exact.items()):
         say("Nothing is run, because that would import a compromised release.", err=True)
     elif run:
         where = (target or ("gpu-2" if gpu else "cpu-2"), results[0] if results else paths.DEFAULT_RESULTS)
-        fresh = _measure(adviser, stack if file else None, *where)
-    answer = check(adviser, stack, neighbours, fresh, source)
+        fresh = judge.examine(Measured((_measure(forecaster, file is None, *where),)))
+    answer = check(forecaster, measured_only or bool(fresh and fresh.finding().doubt), fresh)
     if as_json:
         say_json(answer)
     else:
-        print_answer(answer, subjects_of(matrix, answer.found), verbose)
-    raise SystemExit((answer.expected if by_expectation else answer.verdict).exit_status)
+        print_answer(answer, subjects_of(matrix, stack.found), question.features, verbose)
+    raise SystemExit(answer.verdict.exit_status)
 
 
-def _measure(adviser: Adviser, stack: Stack | None, target: str, results: Path) -> Result:
+def _source(judge: Judge, sources: Sequence[Path], file: str | None) -> tuple[SourceJudge | None, list[str]]:
+    """The code that was named, or else that of a project's folder. With a note, where the latter cannot be read."""
+    if sources:
+        return judge_source(sources, judge.for_advice), []
+    try:
+        return judge_source([Path(file)], judge.for_advice) if file and Path(file).is_dir() else None, []
+    except BadInput as refusal:
+        return None, [f"No source was read. {refusal}"]
+
+
+def _measure(forecaster: Forecaster, here: bool, target: str, results: Path) -> Result:
     # Only --run needs these, and they are slow to import.
     from torchmatrix.experiments import live
-    from torchmatrix.target import Target
+    from torchmatrix.machine.target import Target
 
-    if stack is None:
-        return live.measure_here(adviser.matrix, Target.parse(target), results, Notes())
-    return live.measure_file(
-        adviser.matrix, stack, likely_versions(adviser, stack), Target.parse(target), results, Notes()
-    )
+    matrix, stack = forecaster.adviser.matrix, forecaster.stack
+    if here:
+        return live.measure_here(matrix, Target.parse(target), results, Notes())
+    versions = forecaster.outlook({}).stack or subjects_of(matrix, stack.found)
+    return live.measure_file(matrix, stack, versions, Target.parse(target), results, Notes())

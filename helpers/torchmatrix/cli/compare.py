@@ -8,14 +8,16 @@ from typing import Any
 
 import click
 
-from torchmatrix.advice.adviser import Adviser, Question
+from torchmatrix.advice.adviser import Adviser
+from torchmatrix.advice.answer import Question
 from torchmatrix.advice.archive import Archive
 from torchmatrix.advice.explain import explain
+from torchmatrix.base.errors import BadInput, Exit
+from torchmatrix.base.wording import count
 from torchmatrix.cli import options
 from torchmatrix.cli.printing import say, say_json, say_line, say_list
 from torchmatrix.cli.terminal import Terminal
 from torchmatrix.environments.cache import parse_size
-from torchmatrix.errors import BadInput, Exit
 from torchmatrix.experiments.comparing.compare import DEFAULT_STEPS, TrainingQuestion, compare_training
 from torchmatrix.experiments.comparing.comparison import Wishes
 from torchmatrix.experiments.comparing.saving import require_free_record, run_and_save
@@ -29,7 +31,6 @@ from torchmatrix.report.training_page import require_free_page, write_training_p
 from torchmatrix.session.isolation.sandbox import Permissions
 from torchmatrix.session.process import end_of
 from torchmatrix.session.runner import Session
-from torchmatrix.wording import count
 
 
 @click.command("compare", cls=options.WithCommand)

@@ -8,19 +8,20 @@ from pathlib import Path
 
 import click
 
+from torchmatrix.advice.adviser import Adviser
 from torchmatrix.advice.applying import judge_source
 from torchmatrix.advice.archive import Archive
-from torchmatrix.advice.comparison import Comparison, Group, Resumed
+from torchmatrix.advice.comparison import Comparison, Resumed
 from torchmatrix.advice.diff import Diffed, diff
-from torchmatrix.cli import options
-from torchmatrix.cli.grounds import measured_words, source_option
+from torchmatrix.base.errors import NotMeasured
+from torchmatrix.base.wording import count, label
+from torchmatrix.cli import asking, options
+from torchmatrix.cli.answer_text import run_in_words
 from torchmatrix.cli.printing import say, say_json, say_line, say_list
-from torchmatrix.errors import NotMeasured
 from torchmatrix.judge.judge import Judge
-from torchmatrix.judge.verdicts import Applies, Verdict
+from torchmatrix.judge.verdicts import Applies, Basis, Flaw, Verdict
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.results.drift import Agreement, Drift
-from torchmatrix.wording import count, label
 
 _MOST_NAMED = 3  # scenarios under one heading; --json has them all
 
@@ -28,9 +29,9 @@ _MOST_NAMED = 3  # scenarios under one heading; --json has them all
 @click.command("diff")
 @click.argument("old")
 @click.argument("new")
-@options.gpu_option
-@source_option
-@options.archive_options
+@asking.gpu_option
+@asking.source_option
+@asking.archive_options
 @options.json_option
 def command(
     old: str,
@@ -50,9 +51,10 @@ def command(
     Exit status: 0, nothing breaks; 1, something does; 2, bad input; 3, nothing could be compared.
     """
     judge = Judge(load_matrix())
-    source = judge_source(sources, judge.issues) if sources else None
+    source = judge_source(sources, judge.for_advice) if sources else None
+    archive = Archive(judge, results or None, not no_published)
     try:
-        answer = diff(Archive(judge, results, not no_published), old, new, gpu, source)
+        answer = diff(Adviser(archive, asking.question_of((), False, gpu, ""), source), old, new)
     except NotMeasured as error:
         if not as_json:
             raise
@@ -84,7 +86,7 @@ def _print(answer: Diffed) -> None:
 
 def _print_cell(cell: Comparison) -> None:
     for side, measured in (("OLD", cell.old), ("NEW", cell.new)):
-        say(f"{label(measured.stack)}, {measured_words(measured)}", bullet=f"{side}  ")
+        say(f"{label(measured.stack)}: {run_in_words(measured, False)}", bullet=f"{side}  ")
     sections = {
         "Breaks": cell.breaks,
         "No longer supported": cell.removed,
@@ -97,7 +99,7 @@ def _print_cell(cell: Comparison) -> None:
             (each for each in groups if each.applies is not Applies.NO), key=lambda g: g.applies is Applies.MAYBE
         )
         rest = [f"{len(groups) - len(reaching)} that do not reach your code"] if len(reaching) < len(groups) else []
-        say_list(title, [*map(_group_words, reaching), *rest])
+        say_list(title, [*map(_in_words, reaching), *rest])
     say_list("Newly supported", [_some(cell.added)] if cell.added else [])
     say_list("Ran on one side only", [_some(cell.not_compared)] if cell.not_compared else [])
     absent = "Not measured on both sides." if cell.like_hardware else "Not compared: the two ran on different hardware."
@@ -106,7 +108,10 @@ def _print_cell(cell: Comparison) -> None:
         "written by OLD, resumed by NEW": cell.checkpoints.old_to_new,
         "written by NEW, resumed by OLD": cell.checkpoints.new_to_old,
     }
-    say_list("Checkpoints", (f"{words}: {_resumed(readings)}" for words, readings in directions.items()))
+    say_list(
+        "Checkpoints, of one small network with AdamW",
+        (f"{words}: {_resumed(readings)}" for words, readings in directions.items()),
+    )
     if not cell.overhead:
         say_list("Overhead", [absent])
         return
@@ -132,12 +137,12 @@ def _resumed(readings: Sequence[Resumed]) -> str:
     return f"{tally}, on {max(each.date for each in readings)[:10]}.{';'.join(details)}"
 
 
-def _group_words(group: Group) -> str:
-    """A known issue's title says enough. A bare error needs the scenario's name."""
-    which = group.harm.label if group.known_issue else _some(group.scenarios)
+def _in_words(flaw: Flaw) -> str:
+    basis = ", expected from its range" if flaw.basis is Basis.EXPECTED and flaw.known_issue else ""
+    which = f" ({flaw.harm.label}{basis})" if flaw.known_issue or flaw.cause else f" ({_some(flaw.scenarios)})"
     reach = {Applies.YES: ". It reaches your code", Applies.MAYBE: ". It may reach your code", None: ""}
-    where = f", at {_some(group.where)}" if group.where else ""
-    return f"{group.title}{f' ({which})' if group.scenarios else ''}{reach[group.applies]}{where}"
+    where = f", at {_some(flaw.where)}" if flaw.where else ""
+    return f"{flaw.title}{which if flaw.known_issue or flaw.scenarios else ''}{reach[flaw.applies]}{where}"
 
 
 def _some(items: Sequence[str], separator: str = ", ") -> str:

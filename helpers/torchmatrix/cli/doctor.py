@@ -9,7 +9,8 @@ from pathlib import Path
 
 import click
 
-from torchmatrix import hardware, paths
+from torchmatrix.base import paths
+from torchmatrix.base.errors import Exit, MachineFault, TorchmatrixError
 from torchmatrix.environments.building import Environments
 from torchmatrix.environments.cache import GB, Cache, gigabytes
 from torchmatrix.environments.indexes import torch_build_arguments
@@ -17,11 +18,11 @@ from torchmatrix.environments.installer import run_uv
 from torchmatrix.environments.interpreters import find_interpreter
 from torchmatrix.environments.locking import stale_cells
 from torchmatrix.environments.resolver import Resolver, on_locked_platform
-from torchmatrix.errors import Exit, MachineFault, TorchmatrixError
+from torchmatrix.machine import hardware
+from torchmatrix.machine.target import TARGETS, Target
 from torchmatrix.matrix.definition import Matrix, load_matrix
 from torchmatrix.matrix.known_issues import load_known_issues
 from torchmatrix.session.setup import chosen_torch_build
-from torchmatrix.target import TARGETS, Target
 
 _ONE_TORCH = 7 * GB
 

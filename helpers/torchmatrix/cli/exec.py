@@ -12,10 +12,10 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from torchmatrix.base.errors import BadInput, Exit
 from torchmatrix.cli import options
 from torchmatrix.cli.printing import Notes, say
 from torchmatrix.cli.terminal import Terminal
-from torchmatrix.errors import BadInput, Exit
 from torchmatrix.experiments.additions import AdditionsReader
 from torchmatrix.experiments.executing import Ended, Execution, execute, execute_logged, runnable
 from torchmatrix.experiments.installations import own_environment_in

@@ -12,19 +12,20 @@ from pathlib import Path
 
 import click
 
-from torchmatrix.advice.adviser import Adviser, Question
+from torchmatrix.advice.adviser import Adviser
+from torchmatrix.advice.answer import Question
 from torchmatrix.advice.archive import Archive
 from torchmatrix.advice.explain import Explained, explain
+from torchmatrix.base.errors import Exit
+from torchmatrix.base.wording import label
 from torchmatrix.catalogue.releases import load_catalogue
 from torchmatrix.cli import options
 from torchmatrix.cli.printing import say, say_json, say_line
-from torchmatrix.errors import Exit
 from torchmatrix.judge.judge import Judge
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.readers.errors import read_error
 from torchmatrix.readers.logs import excerpt
 from torchmatrix.readers.pasted_text import as_text, opened
-from torchmatrix.wording import label
 
 
 @click.command("explain")

@@ -12,12 +12,12 @@ from torchmatrix.cli.terminal import Terminal
 from torchmatrix.experiments.faults import plant_faults
 from torchmatrix.experiments.measuring import Measurer
 from torchmatrix.experiments.request import Request, split_arguments
+from torchmatrix.machine.target import Target
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.session.setup import Setup
-from torchmatrix.target import Target
 
 
-@click.command("faults", context_settings=options.WITH_PYTEST_ARGUMENTS)
+@click.command("faults", cls=options.WithPytestArguments)
 @options.words_argument
 @click.option("--target", help="[default: cpu-8, or gpu-2 with --simulate-gpus]")
 @options.here_option

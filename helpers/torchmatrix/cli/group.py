@@ -7,28 +7,19 @@ import sys
 
 import click
 
+from torchmatrix.base.errors import BadInput, MachineFault, TorchmatrixError, did_you_mean
 from torchmatrix.cli import interrupted
-from torchmatrix.errors import BadInput, MachineFault, TorchmatrixError, did_you_mean
 from torchmatrix.results.scrub import without_secrets
 
 # Each is `command` in the module of its name. That is imported on use, so each pays only for its own dependencies.
-COMMANDS = (
-    *("run", "check", "explain", "compare", "test", "exec", "recommend", "diff", "bisect", "report", "merge"),
-    *(
-        "list",
-        "lock",
-        "update",
-        "probe",
-        "doctor",
-        "prune",
-        "faults",
-        "replay",
-        "search",
-        "surface",
-        "portability",
-        "plan",
-    ),
-)
+_GROUPS = {
+    "Can I use these versions?": ("check", "recommend", "diff"),
+    "Why did it break?": ("explain", "bisect"),
+    "Does a change alter my training, or my tests?": ("compare", "test", "exec"),
+    "How do the versions fare on my machines?": ("run", "report", "merge", "list", "plan", "lock", "doctor", "prune"),
+    "For maintainers of a matrix": ("update", "probe", "faults", "replay", "search", "surface", "portability"),
+}
+COMMANDS = tuple(name for names in _GROUPS.values() for name in names)
 
 
 class _Commands(click.Group):
@@ -40,6 +31,14 @@ class _Commands(click.Group):
             raise BadInput(f"{cmd_name!r} is not a command. {did_you_mean(cmd_name, COMMANDS)}")
         command: click.Command = importlib.import_module(f"{__package__}.{cmd_name}").command
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for question, names in _GROUPS.items():
+            formatter.write(f"\n{question}\n")
+            with formatter.indentation():
+                formatter.write_dl(
+                    [(f"{name:11}", self.get_command(ctx, name).get_short_help_str(200)) for name in names]
+                )
 
     def invoke(self, ctx: click.Context) -> object:
         try:

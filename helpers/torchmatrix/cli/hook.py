@@ -8,17 +8,17 @@ import sys
 
 import click
 
-from torchmatrix.errors import Exit
+from torchmatrix.base.errors import Exit
 from torchmatrix.readers.stack import NAMES_NONE
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[--OPTION=VALUE] FILES")
 def main(words: tuple[str, ...]) -> None:
-    """Fail for a stack that is expected to be broken, or a file that cannot be read. Options go to `check`."""
+    """Fail for a stack that is broken, or a file that cannot be read. Options go to `check`."""
     options, failed = [word for word in words if word.startswith("-")], False
     for file in (word for word in words if word not in options):
-        command = [sys.executable, "-m", "torchmatrix", "check", "--expected", *options, file]
+        command = [sys.executable, "-m", "torchmatrix", "check", *options, file]
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         if done.returncode == Exit.BAD_INPUT and NAMES_NONE in done.stderr:
             continue

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import click
 
+from torchmatrix.base.wording import count
 from torchmatrix.cli import options
 from torchmatrix.cli.printing import say_json
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.locks import Lock, LockFolder
 from torchmatrix.matrix.selectors import select_cells
-from torchmatrix.wording import count
 
 
 @click.command("list")

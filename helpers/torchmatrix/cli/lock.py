@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from torchmatrix.base.errors import BadInput
 from torchmatrix.cli import options
 from torchmatrix.cli.list import lock_note
 from torchmatrix.environments.building import Environments
@@ -11,7 +12,6 @@ from torchmatrix.environments.cache import Cache
 from torchmatrix.environments.indexes import torch_build_arguments
 from torchmatrix.environments.locking import lock_cells, stale_cells
 from torchmatrix.environments.resolver import Resolver
-from torchmatrix.errors import BadInput
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix, load_matrix
 from torchmatrix.matrix.selectors import select_cells

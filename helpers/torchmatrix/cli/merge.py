@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from torchmatrix import paths
+from torchmatrix.base import paths
+from torchmatrix.base.errors import BadInput
 from torchmatrix.cli.printing import say_line
-from torchmatrix.errors import BadInput
 from torchmatrix.experiments.publishing import publish
 from torchmatrix.experiments.shortening import shorten
 from torchmatrix.judge.judge import Judge

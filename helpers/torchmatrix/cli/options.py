@@ -8,15 +8,20 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from torchmatrix import paths
+from torchmatrix.base import paths
 
 if TYPE_CHECKING:
     from torchmatrix.session.setup import Setup
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
-# Without -h: click would find it inside an argument that is meant for pytest, such as -kshard.
-WITH_PYTEST_ARGUMENTS = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
+_PYTEST_OPTIONS = (
+    ("-k EXPR, -m EXPR, -x, -n N, -s, -v", "As in pytest, like any other of its options."),
+    ("--ranks N", "Ranks for the Fabric parity scenarios.  [default: 2]"),
+    ("--time-tolerance FRACTION", "The overhead that timing scenarios allow, such as 0.05."),
+    ("--plant K", "Run each scenario with the K-th of the faults that it must catch."),
+    ("--tm-timeout SECONDS", "After this, a scenario has hung."),
+)
 words_argument = click.argument(
     "words", nargs=-1, type=click.UNPROCESSED, metavar="[SELECTORS] [SCENARIOS] [PYTEST ARGUMENTS]"
 )
@@ -26,7 +31,6 @@ patches_option = click.option(
     "--patches", is_flag=True, help="Every patch release too, not only the newest of a series."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON.")
-gpu_option = click.option("--gpu", is_flag=True, help="Count only results from real GPUs.")
 
 
 def results_option(explanation: str) -> Callable[[_Command], _Command]:
@@ -40,15 +44,19 @@ def results_option(explanation: str) -> Callable[[_Command], _Command]:
     )
 
 
-def archive_options(command: _Command) -> _Command:
-    command = click.option("--no-published", is_flag=True, help="Answer from your own results alone.")(command)
-    return click.option(
-        "--results",
-        type=click.Path(path_type=Path),
-        multiple=True,
-        metavar="DIR",
-        help=f"Your own results, read beside the published ones.  [default: {paths.DEFAULT_RESULTS}]",
-    )(command)
+class WithPytestArguments(click.Command):
+    """Unknown options go on to pytest. click would find -h inside one such as -kshard, so only a whole -h is help."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        settings["context_settings"] = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
+        super().__init__(*arguments, **settings)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, ["--help" if word == "-h" else word for word in args])
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Options that go to pytest"):
+            formatter.write_dl(_PYTEST_OPTIONS)
 
 
 class WithCommand(click.Command):
@@ -76,7 +84,7 @@ def timeout_option(explanation: str) -> Callable[[_Command], _Command]:
 
 def setup_for_commands(simulate_gpus: bool) -> Setup:
     """A command finds the machine's GPUs by itself, whatever the target."""
+    from torchmatrix.machine.target import Target
     from torchmatrix.session.setup import Setup  # here, since `check` starts without it
-    from torchmatrix.target import Target
 
     return Setup(Target.parse("gpu-2" if simulate_gpus else "cpu-2"), simulate_gpus=simulate_gpus)

@@ -11,10 +11,10 @@ from torchmatrix.cli import options
 from torchmatrix.cli.printing import say_line
 from torchmatrix.experiments.plan import check_delivery, plan_jobs, torches_in_turn
 from torchmatrix.experiments.request import parse_shard
+from torchmatrix.machine.target import Target
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.selectors import select_cells
 from torchmatrix.readers.result_files import read_results
-from torchmatrix.target import Target
 
 _MOST_JOBS = 256  # in one of GitHub's job matrices
 

@@ -7,19 +7,19 @@ from pathlib import Path
 
 import click
 
+from torchmatrix.base.errors import Exit
+from torchmatrix.base.wording import label
 from torchmatrix.cli import options
 from torchmatrix.cli.terminal import NO_ANSWER, Terminal
-from torchmatrix.errors import Exit
 from torchmatrix.experiments.measuring import Measurer
 from torchmatrix.experiments.portability import checkpoint_kinds, exchange_checkpoints
 from torchmatrix.experiments.request import Request
 from torchmatrix.judge.verdicts import exit_status
+from torchmatrix.machine.target import Target
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.results.measurements import loadings
 from torchmatrix.results.record import PORTABILITY, Result
 from torchmatrix.session.setup import Setup
-from torchmatrix.target import Target
-from torchmatrix.wording import label
 
 _STYLES = {"different": "red", "refused": "yellow"}
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import click
 
-from torchmatrix.listener import Listener
 from torchmatrix.results.scrub import in_all_text, without_secrets
+from torchmatrix.session.listener import Listener
 
-_WIDTH = 110
+WIDTH = 100
 
 
 class Notes(Listener):
@@ -25,16 +25,19 @@ class Notes(Listener):
 
 def say(text: str = "", indent: int = 0, bullet: str = "", err: bool = False) -> None:
     """A paragraph, wrapped."""
-    first, rest = " " * indent + bullet, " " * (indent + len(bullet))
-    lines = textwrap.wrap(
-        _harmless(text),
-        _WIDTH,
-        initial_indent=first,
-        subsequent_indent=rest,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-    click.echo("\n".join(lines), err=err)
+    click.echo("\n".join(wrapped(text, " " * indent + bullet, break_words=False)), err=err)
+
+
+def wrapped(text: str, lead: str = "", break_words: bool = True) -> list[str]:
+    """A paragraph's lines. `lead` begins the first, and the others are indented as far."""
+    wrapper = textwrap.TextWrapper(WIDTH, lead, " " * len(lead), break_long_words=break_words, break_on_hyphens=False)
+    return wrapper.wrap(_harmless(text))
+
+
+def command_lines(command: str) -> list[str]:
+    """A command to copy, which a backslash continues on the next line."""
+    lines = textwrap.wrap(_harmless(command), WIDTH - 6, break_long_words=False, break_on_hyphens=False)
+    return ("  " + " \\\n    ".join(lines)).split("\n")
 
 
 def say_line(text: str, indent: int = 2, err: bool = False) -> None:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import click
 
+from torchmatrix.base.errors import Exit
 from torchmatrix.catalogue.hazards import load_hazards
 from torchmatrix.catalogue.probes import load_probes, mispredicted
 from torchmatrix.catalogue.releases import load_catalogue
 from torchmatrix.cli import options
 from torchmatrix.cli.printing import Notes, say, say_line, say_list
-from torchmatrix.errors import Exit
 from torchmatrix.experiments.probing import probe_releases
 from torchmatrix.matrix.definition import load_matrix
+from torchmatrix.matrix.known_issues import load_known_issues
 from torchmatrix.session.runner import Session
 
 
@@ -22,9 +23,10 @@ def command(packages: tuple[str, ...]) -> None:
 
     Exit status: 0, the recorded hazards predict every probe; 1, they do not.
     """
-    session = Session(load_matrix(), options.setup_for_commands(False), Notes())
+    matrix = load_matrix()
+    session = Session(matrix, options.setup_for_commands(False), Notes())
     probe_releases(session, packages, lambda name, probe: say_line(probe.summary(name), 0))
-    wrong = list(mispredicted(load_probes(), load_hazards(), load_catalogue().names))
+    wrong = list(mispredicted(matrix, load_probes(), load_hazards(load_known_issues(matrix)), load_catalogue().names))
     say_list("hazards.toml does not predict these. Trace each, and record it there", wrong)
     if not wrong:
         say("The recorded hazards predict every probe.")

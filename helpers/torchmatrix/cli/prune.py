@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import click
 
+from torchmatrix.base.wording import count
 from torchmatrix.environments.cache import Cache, gigabytes
 from torchmatrix.environments.pruning import prune
-from torchmatrix.wording import count
 
 
 @click.command("prune")

@@ -2,40 +2,40 @@
 
 from __future__ import annotations
 
+import dataclasses
+import importlib.metadata
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
-from torchmatrix.advice.adviser import Adviser, Basis, Question
+from torchmatrix.advice.adviser import Adviser
 from torchmatrix.advice.archive import Archive
-from torchmatrix.advice.evidence import parse_features
-from torchmatrix.advice.recommend import Recommended, recommend
-from torchmatrix.advice.selection import parse_selection
-from torchmatrix.cli import grounds, options
-from torchmatrix.cli.printing import say, say_json, say_line, say_list
+from torchmatrix.advice.recommend import Recommendation, recommend
+from torchmatrix.advice.selection import Selection, parse_selection
+from torchmatrix.base.wording import label
+from torchmatrix.cli import asking, options
+from torchmatrix.cli.answer_text import Section, print_answer
+from torchmatrix.cli.printing import command_lines, say, say_json, say_line
 from torchmatrix.judge.judge import Judge
 from torchmatrix.judge.verdicts import Verdict
 from torchmatrix.matrix.definition import load_matrix
-from torchmatrix.wording import label
 
 
 @click.command("recommend")
 @click.argument("selectors", nargs=-1, required=True)
-@grounds.feature_option
-@grounds.strict_option
-@options.gpu_option
-@options.archive_options
-@grounds.verbose_option
+@asking.question_options
+@asking.archive_options
 @options.json_option
 def command(
     selectors: tuple[str, ...],
     features: tuple[str, ...],
     strict: bool,
     gpu: bool,
+    verbose: bool,
     results: tuple[Path, ...],
     no_published: bool,
-    verbose: bool,
     as_json: bool,
 ) -> None:
     """Give the newest measured set of versions that works, and the command that installs it.
@@ -48,39 +48,48 @@ def command(
     """
     matrix = load_matrix()
     selection = parse_selection(matrix, selectors)
-    question = Question(parse_features(features), strict, gpu, selection.python)
-    answer = recommend(Adviser(Archive(Judge(matrix), results, not no_published), question), selection)
-    scope = f" for {', '.join(answer.features)}" if answer.features else ""
+    question = asking.question_of(features, strict, gpu, selection.python)
+    archive = Archive(Judge(matrix), results or None, not no_published)
+    if (found := recommend(Adviser(archive, question), selection.among(archive))) is None:
+        if as_json:
+            say_json({"verdict": Verdict.UNKNOWN, "stack": None})
+        else:
+            say(f"UNKNOWN: no {'GPU ' if gpu else ''}result decides for {' '.join(selectors)}. To measure it:")
+            say_line(shlex.join(["torchmatrix", "run", "gpu-2" if gpu else "cpu-2", *selectors]))
+        raise SystemExit(Verdict.UNKNOWN.exit_status)
+    answer = dataclasses.replace(found.answer, notes=(*_notes(found, selection), *archive.notes))
     if as_json:
-        say_json(answer)
-    elif isinstance(answer, Recommended):
-        _print(answer, scope, verbose)
+        say_json(_as_data(dataclasses.replace(found, answer=answer)))
     else:
-        say(f"UNKNOWN{scope}: no {'GPU ' if gpu else ''}result decides for {' '.join(selectors)}. To measure it:")
-        say_line(shlex.join(["torchmatrix", "run", "gpu-2" if gpu else "cpu-2", *selectors]))
+        print_answer(answer, found.stack, question.features, verbose, list(_commands(found, verbose)))
     raise SystemExit(answer.verdict.exit_status)
 
 
-def _print(answer: Recommended, scope: str, verbose: bool) -> None:
-    if answer.verdict is Verdict.WORKS:
-        basis = "" if answer.basis is Basis.EXACT else " It was measured only as a neighbour: see the evidence."
-        say(f"WORKS{scope}: {label(answer.stack)} is the newest measured set that does.{basis}")
-    else:
-        say(f"BROKEN{scope}: no measured set works. Of the newest, {label(answer.stack)} has the least wrong.")
-    grounds.say_problems("What is broken", answer.problems)
-    python = f", on Python {answer.python}" if answer.python else ""
-    if answer.install:
-        say()
-        say(f"Install it{python}")
-        say_line(answer.install)
-    say()
-    say(f"Or with every dependency pinned{python}" if answer.install else f"Install it from its lock{python}")
-    say_line(answer.lock)
-    say_list("Extra pins", (f"{', '.join(pin.add)}: {pin.why}" for pin in answer.extra_pins))
-    say_list("Warnings", answer.warnings)
-    grounds.say_caveats(answer, answer.features, verbose)
-    grounds.say_evidence(answer)
-    if (accepted := answer.within_declared) and accepted.install:
-        say()
-        say(f"The newest set that works within the declared ranges is {label(accepted.stack)}")
-        say_line(accepted.install)
+def _as_data(found: Recommendation) -> dict[str, object]:
+    """The answer's keys, with those of the recommendation beside them."""
+    own = {key: value for key, value in vars(found).items() if key != "answer"}
+    own["extra_pins"] = [{"add": pin.add, "why": pin.why} for pin in found.extra_pins]
+    return {**vars(found.answer), **own, "within_declared": found.within_declared and _as_data(found.within_declared)}
+
+
+def _commands(found: Recommendation, verbose: bool) -> Iterator[Section]:
+    python = f", on Python {found.python}" if found.python else ""
+    which = "No measured set works, and this has the least wrong" if found.answer.problems else "The newest that works"
+    yield Section(f"{which}. Install it{python}", [command_lines(found.install or found.lock)])
+    if found.install and verbose:
+        yield Section("Or with every dependency pinned", [command_lines(found.lock)])
+    if (accepted := found.within_declared) and accepted.install:
+        yield Section(f"The newest that pip accepts is {label(accepted.stack)}", [command_lines(accepted.install)])
+
+
+def _notes(found: Recommendation, selection: Selection) -> Iterator[str]:
+    torch = found.stack["torch"]
+    for name, wanted in found.beyond_declared.items():
+        yield f"{name} declares torch{wanted}, so a plain `pip install {name}` would replace torch {torch}."
+    if selection.python not in ("", found.python):
+        yield f"It was measured on Python {found.python}, and not on {selection.python}."
+    installed = next(iter(importlib.metadata.distributions(name="torch")), None)
+    if installed and (own := installed.version.partition("+")[0]) != torch:
+        keep = "" if selection.names_torch else f" To keep it, add torch={own} to this question."
+        yield f"Installing this would replace the torch {installed.version} in this environment.{keep}"
+    yield from (f"It needs {', '.join(pin.add)}. {pin.why}" for pin in found.extra_pins)

@@ -6,16 +6,16 @@ import textwrap
 
 import click
 
+from torchmatrix.base.errors import Exit
 from torchmatrix.cli.terminal import Terminal
-from torchmatrix.errors import Exit
 from torchmatrix.experiments.measuring import Measurer
 from torchmatrix.experiments.replay import Catch, Replayed, choose_regressions, replay
 from torchmatrix.experiments.request import Request
+from torchmatrix.machine.target import Target
 from torchmatrix.matrix.definition import Matrix, load_matrix
 from torchmatrix.matrix.regressions import Regression, load_regressions
 from torchmatrix.matrix.repeat import repeat_command
 from torchmatrix.session.setup import Setup
-from torchmatrix.target import Target
 
 
 @click.command("replay")

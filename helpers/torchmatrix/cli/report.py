@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from torchmatrix import paths
-from torchmatrix.errors import BadInput
+from torchmatrix.base import paths
+from torchmatrix.base.errors import BadInput
 from torchmatrix.judge.judge import Judge
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.readers.result_files import read_results, require_results

@@ -9,24 +9,24 @@ from typing import Any
 
 import click
 
-from torchmatrix import paths
+from torchmatrix.base import paths
+from torchmatrix.base.errors import BadInput, Exit
 from torchmatrix.cli import options
 from torchmatrix.cli.terminal import NO_ANSWER, Terminal
-from torchmatrix.errors import BadInput, Exit
 from torchmatrix.experiments.measuring import Measurer
 from torchmatrix.experiments.request import Request, parse_shard, split_arguments
 from torchmatrix.experiments.run import choose_cells, run_cells
 from torchmatrix.judge.verdicts import exit_status
+from torchmatrix.machine.target import Target
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.repeat import repeat_command
 from torchmatrix.results.record import Result
 from torchmatrix.session.setup import Setup
 from torchmatrix.session.suite import folders_for
-from torchmatrix.target import Target
 
 
-@click.command("run", context_settings=options.WITH_PYTEST_ARGUMENTS)
+@click.command("run", cls=options.WithPytestArguments)
 @click.argument("target")
 @options.words_argument
 @options.results_option("Where result files go.")
@@ -58,7 +58,7 @@ def command(
     no_extra_pins: bool,
     **settings: Any,
 ) -> None:
-    """Run the scenarios in each selected cell, on TARGET: cpu-N or gpu-N, for N of 1, 2, 4 or 8.
+    """Run the scenarios in each selected cell, on TARGET: cpu-N or gpu-N, for N of 1, 2, 4 or 8. cpu is cpu-8.
 
     \b
     torchmatrix run gpu-2 torch=2.1

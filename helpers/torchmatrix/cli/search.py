@@ -6,16 +6,16 @@ import datetime
 
 import click
 
+from torchmatrix.base.errors import Exit
+from torchmatrix.base.wording import count, first_line
 from torchmatrix.cli.terminal import Terminal
-from torchmatrix.errors import Exit
 from torchmatrix.experiments.measuring import Measurer
 from torchmatrix.experiments.request import Request
 from torchmatrix.experiments.search import search
+from torchmatrix.machine.target import Target
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.selectors import default_cells, select_cells
 from torchmatrix.session.setup import Setup
-from torchmatrix.target import Target
-from torchmatrix.wording import count, first_line
 
 
 @click.command("search")

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import click
 
+from torchmatrix.base.errors import BadInput, did_you_mean
 from torchmatrix.cli.terminal import Terminal
-from torchmatrix.errors import BadInput, did_you_mean
 from torchmatrix.experiments.measuring import Measurer
 from torchmatrix.experiments.request import Request
 from torchmatrix.experiments.surface import Traced, trace_surface
+from torchmatrix.machine.target import Target
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.surface import load_surfaces
 from torchmatrix.results.files import write_atomically
 from torchmatrix.results.own_files import require_free
 from torchmatrix.session.setup import Setup
-from torchmatrix.target import Target
 
 _TARGET = "cpu-8"
 _SIGNATURE = "`torchmatrix surface` writes this page."

@@ -8,15 +8,16 @@ from pathlib import Path
 
 import click
 
+from torchmatrix.base.errors import BadInput, Exit
 from torchmatrix.cli import options
 from torchmatrix.cli.terminal import NO_ANSWER, Terminal
-from torchmatrix.errors import BadInput, Exit
 from torchmatrix.experiments import project_tests
 from torchmatrix.experiments.additions import AdditionsReader
 from torchmatrix.experiments.installations import own_environment_in
 from torchmatrix.experiments.keeping import keep, require_writable
 from torchmatrix.experiments.run import servable
 from torchmatrix.judge.verdicts import exit_status
+from torchmatrix.machine.target import Target
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.selectors import newest_version, selectors_for
@@ -24,7 +25,6 @@ from torchmatrix.readers.project_folder import read_project_folder
 from torchmatrix.results.record import Result
 from torchmatrix.session.runner import Session
 from torchmatrix.session.setup import Setup
-from torchmatrix.target import Target
 
 
 @click.command("test", cls=options.WithCommand)

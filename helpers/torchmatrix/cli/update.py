@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from torchmatrix.base.wording import count
 from torchmatrix.catalogue.files import own_folder
 from torchmatrix.catalogue.names import load_names
 from torchmatrix.catalogue.releases import load_catalogue
@@ -20,7 +21,6 @@ from torchmatrix.matrix.locks import Lock
 from torchmatrix.matrix.selectors import selectors_for
 from torchmatrix.results.files import write_atomically
 from torchmatrix.results.own_files import require_free
-from torchmatrix.wording import count
 
 
 @click.command("update")

@@ -11,13 +11,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchmatrix.base.errors import MachineFault, Uninstallable
 from torchmatrix.environments.cache import GB, READY, Cache, unshared_size
 from torchmatrix.environments.indexes import torch_build_arguments
 from torchmatrix.environments.installer import Unresolvable, run_uv
 from torchmatrix.environments.integrity import Contents, first_damage, read_marker, site_packages
 from torchmatrix.environments.interpreters import Interpreter, find_interpreter
 from torchmatrix.environments.sharing import borrow, find_lenders
-from torchmatrix.errors import MachineFault, Uninstallable
 from torchmatrix.matrix.locks import Lock, digest_of
 
 # Source releases of the libraries' day import pkg_resources to build, which setuptools 82 removed.

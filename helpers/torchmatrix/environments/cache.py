@@ -15,8 +15,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from torchmatrix import paths
-from torchmatrix.errors import BadInput, MachineFault
+from torchmatrix.base import paths
+from torchmatrix.base.errors import BadInput, MachineFault
 from torchmatrix.results.files import write_atomically
 
 GB = 10**9

@@ -16,7 +16,7 @@ from packaging.version import Version
 
 from torchmatrix.catalogue import files
 from torchmatrix.catalogue.releases import FILE, PYTHONS, Catalogue, Metadata, lenient, marker_variables
-from torchmatrix.catalogue.settings import Settings
+from torchmatrix.catalogue.settings import CatalogueSettings
 from torchmatrix.environments.archives import opened
 from torchmatrix.environments.releases import TIMEOUT, File, Release, connection, releases_of
 from torchmatrix.matrix.definition import Matrix
@@ -25,7 +25,7 @@ THREADS = 8
 _SINCE = "2018"  # nothing older has a wheel for a Python that is in use
 
 
-def refresh_releases(matrix: Matrix, settings: Settings, old: Catalogue, say: Callable[[str], None]) -> None:
+def refresh_releases(matrix: Matrix, settings: CatalogueSettings, old: Catalogue, say: Callable[[str], None]) -> None:
     names = list(dict.fromkeys(["torch", *matrix.distributions, *settings.companions, *settings.others]))
     known = old if set(names) <= set(old.names) else Catalogue("", {})  # its requirements leave out the new packages
 
@@ -102,7 +102,7 @@ def _described(release: Release, requires: Sequence[str], refused: bool) -> Meta
     )
 
 
-def _requires(release: Release, names: Collection[str], settings: Settings) -> tuple[Sequence[str], bool]:
+def _requires(release: Release, names: Collection[str], settings: CatalogueSettings) -> tuple[Sequence[str], bool]:
     """Those on the catalogue's packages that can apply on Linux, and whether pip refuses any at all."""
     file = best_file(release)
     assert file is not None

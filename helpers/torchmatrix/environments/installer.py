@@ -10,10 +10,10 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchmatrix.blame import is_machine_fault
+from torchmatrix.base.errors import MachineFault, TorchmatrixError, Uninstallable
 from torchmatrix.environments.indexes import pip_settings_for_uv
-from torchmatrix.errors import MachineFault, TorchmatrixError, Uninstallable
-from torchmatrix.keeper import kept
+from torchmatrix.machine.blame import is_machine_fault
+from torchmatrix.machine.keeper import kept
 
 # These would change what is installed, or where.
 _DROPPED = re.compile(
@@ -47,11 +47,14 @@ def find_uv() -> str:
     return program
 
 
-def run_uv(arguments: Sequence[str | Path], downloads: Path, stdin: str = "", quiet: bool = True) -> str:
-    """Runs uv with `downloads` as its cache, and returns what it printed."""
+def run_uv(
+    arguments: Sequence[str | Path], downloads: Path, stdin: str = "", quiet: bool = True, path: str = ""
+) -> str:
+    """Runs uv with `downloads` as its cache, and returns what it printed. `path` takes the place of PATH."""
     environ = {name: value for name, value in os.environ.items() if not _DROPPED.fullmatch(name)}
     variables, index_arguments = pip_settings_for_uv(environ)
     environ.update(variables, UV_CACHE_DIR=str(downloads), NO_COLOR="1", UV_NO_WRAP="1", UV_LINK_MODE="hardlink")
+    environ.update({"PATH": path} if path else {})
     environ.setdefault("UV_HTTP_TIMEOUT", "300")  # single wheels reach 900 MB
     command = [find_uv(), *map(str, arguments), *(index_arguments if arguments[0] == "pip" else [])]
     command += ["--quiet"] if quiet else []

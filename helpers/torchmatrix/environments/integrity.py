@@ -25,7 +25,7 @@ class Marker:
 
 
 @dataclass(frozen=True)
-class Recorded:
+class InstalledFile:
     path: str  # relative to site-packages
     digest: str  # such as "sha256=...", or empty
     size: str
@@ -52,15 +52,15 @@ class Contents:
         infos = Path(self.site).glob("*.dist-info")
         self._infos = {canonicalize_name(info.name.rsplit("-", 2)[0]): info for info in infos}
 
-    def files_of(self, name: str) -> list[Recorded]:
+    def files_of(self, name: str) -> list[InstalledFile]:
         """Empty where the package, or its record, is missing or damaged."""
         try:
             with (self._infos[canonicalize_name(name)] / "RECORD").open(encoding="utf-8", newline="") as record:
-                return [Recorded(path, digest, size) for path, digest, size in csv.reader(record)]
+                return [InstalledFile(path, digest, size) for path, digest, size in csv.reader(record)]
         except (OSError, ValueError, LookupError):
             return []
 
-    def damaged(self, files: list[Recorded], thorough: bool) -> Iterator[str]:
+    def damaged(self, files: list[InstalledFile], thorough: bool) -> Iterator[str]:
         """Those that are missing or resized. If `thorough`, also those with other bytes, which takes seconds."""
         for file in files:
             # Some wheels carry bytecode of their own, which compiling replaces.
@@ -84,7 +84,7 @@ class Contents:
             with (self._infos[canonicalize_name(name)] / "RECORD").open("w", encoding="utf-8", newline="") as record:
                 csv.writer(record).writerows(rows)
 
-    def _fits(self, file: Recorded, thorough: bool) -> bool:
+    def _fits(self, file: InstalledFile, thorough: bool) -> bool:
         path = f"{self.site}/{file.path}"
         try:
             size = os.stat(path).st_size

@@ -1,19 +1,17 @@
-"""Finds the Python that a cell needs: on PATH, in pyenv, in conda, or through uv."""
+"""Finds the Python that a cell needs, through uv, which downloads it if the machine has none."""
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
-import subprocess
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchmatrix.base.errors import MachineFault, TorchmatrixError
 from torchmatrix.environments.cache import Cache
 from torchmatrix.environments.installer import run_uv
-from torchmatrix.errors import MachineFault, TorchmatrixError
-
-_IDENTIFY = "import platform as p, sys; print(p.python_implementation() + sys.abiflags, p.python_version())"
 
 
 @dataclass(frozen=True)
@@ -23,20 +21,15 @@ class Interpreter:
 
 
 def find_interpreter(version: str, cache: Cache, download: bool = True) -> Interpreter:
-    """A CPython whose version is `version` or starts with it. Where none is installed, uv fetches one."""
-    for path in _candidates(version):
-        if found := _identify(path, version):
-            return found
-    downloads = cache.folder("metadata")
-    for fetch in (False, True) if download else (False,):
-        try:
-            if fetch:
-                run_uv(["python", "install", "--no-bin", version], downloads)
-            answer = run_uv(["python", "find", "--system", "--no-project", version], downloads, quiet=False)
-        except TorchmatrixError:
-            continue
-        if found := _identify(Path(answer.strip()), version):
-            return found
+    """A CPython whose version is `version` or starts with it."""
+    downloads, listing = cache.folder("metadata"), ["python", "list", "--only-installed", "--output-format=json"]
+    for found in json.loads(run_uv([*listing, f"cpython{version}"], downloads, quiet=False, path=_search_path())):
+        # Resolved, so that a cell outlives the virtual environment in which its Python was found.
+        return Interpreter((downloads.parent / found["path"]).resolve(), found["version"])
+    if download:
+        with contextlib.suppress(TorchmatrixError):
+            run_uv(["python", "install", "--no-bin", version], downloads)
+            return find_interpreter(version, cache, download=False)
     raise MachineFault(
         f"Python {version} is not on PATH, in pyenv or in conda{', and uv could not download it' if download else ''}. "
         f"Get it with `uv python install {version}`, `pyenv install {version}` or "
@@ -44,29 +37,11 @@ def find_interpreter(version: str, cache: Cache, download: bool = True) -> Inter
     )
 
 
-def _candidates(version: str) -> Iterator[Path]:
-    program = "python" + ".".join(version.split(".")[:2])
+def _search_path() -> str:
+    """uv looks only on PATH, which has just the active one of pyenv's and of conda's Pythons."""
     home = Path(os.path.expanduser("~"))
-    # pyenv's shims are slow, and fail for the versions that are not active. Its own folder is searched instead.
-    yield from (Path(folder, program) for folder in os.get_exec_path() if Path(folder).name != "shims")
-    yield Path(sys.base_prefix, "bin", program)
-    yield from sorted(Path(os.environ.get("PYENV_ROOT") or home / ".pyenv").glob(f"versions/*/bin/{program}"))
-    roots = [Path(os.environ[name]) for name in ("CONDA_PREFIX", "MAMBA_ROOT_PREFIX") if os.environ.get(name)]
-    roots += [Path(os.environ["CONDA_EXE"]).parent.parent] if os.environ.get("CONDA_EXE") else []
-    roots += [home / name for name in ("miniconda3", "anaconda3", "miniforge3", "micromamba", ".conda")]
-    for root in [*roots, home / ".local/share/mamba", Path("/opt/conda")]:
-        yield root / "bin" / program
-        yield from sorted(root.glob(f"envs/*/bin/{program}"))
-    registry = home / ".conda/environments.txt"
-    if registry.is_file():
-        yield from (Path(line, "bin", program) for line in registry.read_text(errors="replace").splitlines() if line)
-
-
-def _identify(path: Path, version: str) -> Interpreter | None:
-    try:
-        answer = subprocess.run([path, "-I", "-S", "-c", _IDENTIFY], capture_output=True, text=True, timeout=30).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    kind, _, found = answer.strip().partition(" ")
-    # Resolved, so that a cell outlives the virtual environment in which its Python was found.
-    return Interpreter(path.resolve(), found) if kind == "CPython" and f"{found}.".startswith(f"{version}.") else None
+    pyenv = Path(os.environ.get("PYENV_ROOT") or home / ".pyenv").glob("versions/*")
+    registry = home / ".conda/environments.txt"  # conda and mamba list each environment here
+    conda = registry.read_text(errors="replace").splitlines() if registry.is_file() else []
+    on_path = (folder for folder in os.get_exec_path() if Path(folder).name != "shims")  # those are slow
+    return os.pathsep.join([*on_path, *(f"{prefix}/bin" for prefix in (sys.base_prefix, *sorted(pyenv), *conda))])

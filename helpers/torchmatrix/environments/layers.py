@@ -12,12 +12,12 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from torchmatrix.base.errors import BadInput
+from torchmatrix.base.wording import first_line
 from torchmatrix.environments.cache import Cache
 from torchmatrix.environments.installer import run_uv
 from torchmatrix.environments.scratch import scratch_folder
 from torchmatrix.environments.workspace import copy_around
-from torchmatrix.errors import BadInput
-from torchmatrix.wording import first_line
 
 _INVENTORY = """
 import importlib.metadata as m, json, os, platform, sys
@@ -42,7 +42,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Inventory:
+class CellContents:
     versions: Mapping[str, str]  # of Python and of each distribution
     modules: Mapping[str, Sequence[str]]  # the top-level ones of each distribution
     places: Mapping[str, str]  # the folder that holds each one's module. An editable install has none
@@ -85,7 +85,7 @@ def install_missing(wanted: Sequence[str], python: Path, layer: Path, cache: Cac
         run_uv(command, cache.folder("metadata"), "\n".join(missing))
 
 
-def inventory_of(python: Path, layers: Sequence[Path] = (), own: bool = False) -> Inventory:
+def inventory_of(python: Path, layers: Sequence[Path] = (), own: bool = False) -> CellContents:
     """What this Python would import. Asking changes nothing. The user's `own` may have packages in their home too."""
     command = [str(python), "-E" if own else "-I", "-B", "-c", _INVENTORY, *map(str, layers)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
@@ -94,7 +94,7 @@ def inventory_of(python: Path, layers: Sequence[Path] = (), own: bool = False) -
         raise BadInput(f"{python} is not a working Python of 3.8 or later: {said}. Give another environment.")
     (program, prefix), listed = json.loads(done.stdout.splitlines()[-1])
     found = {canonicalize_name(name): rest for name, *rest in listed[::-1]}  # the first on the path wins
-    return Inventory(
+    return CellContents(
         versions={name: version for name, (version, _, _) in found.items()},
         modules={name: modules for name, (_, modules, _) in found.items()},
         places={name: place for name, (_, _, place) in found.items() if place},

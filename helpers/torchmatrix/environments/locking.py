@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from torchmatrix.base.errors import MachineFault
+from torchmatrix.base.wording import first_line
 from torchmatrix.environments.installer import find_uv
 from torchmatrix.environments.resolver import Resolver
-from torchmatrix.errors import MachineFault
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.locks import DamagedLock, Lock
-from torchmatrix.wording import first_line
 
 
 def stale_cells(resolver: Resolver, cells: Sequence[Cell]) -> list[Cell]:

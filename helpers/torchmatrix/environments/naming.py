@@ -18,8 +18,8 @@ import griffe
 from packaging.version import Version
 
 from torchmatrix.catalogue import files
-from torchmatrix.catalogue.names import FILE, MISSING, PRESENT, UNSEEN, NameIndex, Names
-from torchmatrix.catalogue.settings import NamedFiles, Settings
+from torchmatrix.catalogue.names import FILE, MISSING, PRESENT, UNSEEN, NameGroup, NameIndex
+from torchmatrix.catalogue.settings import CatalogueSettings, NamedFiles
 from torchmatrix.environments.archives import opened
 from torchmatrix.environments.cataloguing import THREADS, best_file, usable_releases
 from torchmatrix.environments.releases import Release
@@ -62,7 +62,7 @@ class _WithoutImportsInClasses(griffe.Extension):
             del cls.members[name]
 
 
-def refresh_names(matrix: Matrix, settings: Settings, old: NameIndex, say: Callable[[str], None]) -> None:
+def refresh_names(matrix: Matrix, settings: CatalogueSettings, old: NameIndex, say: Callable[[str], None]) -> None:
     """A package is read again, whole, when it has a new series."""
     packages = {}
     for package, wanted in settings.names.items():
@@ -77,11 +77,11 @@ def refresh_names(matrix: Matrix, settings: Settings, old: NameIndex, say: Calla
             folders = [Path(work, each.version) for each in releases]
             modules = pool.map(_unpack, releases, [wanted] * len(releases), folders)
             surfaces = list(map(_read, folders, modules))
-        packages[package] = [Names("", tuple(each.version for each in releases)), *_changes(surfaces)]
+        packages[package] = [NameGroup("", tuple(each.version for each in releases)), *_changes(surfaces)]
     files.write(FILE, datetime.datetime.now(datetime.timezone.utc).date().isoformat(), packages)
 
 
-def _changes(surfaces: Sequence[_Surface]) -> Iterator[Names]:
+def _changes(surfaces: Sequence[_Surface]) -> Iterator[NameGroup]:
     """Without the names that only come and go with what holds them."""
     every = {name for surface in surfaces for name in surface.names - surface.borrowed}
     modules = {name for surface in surfaces for name in surface.modules}
@@ -93,7 +93,7 @@ def _changes(surfaces: Sequence[_Surface]) -> Iterator[Names]:
         telling = MISSING in own or ("(" not in name and (own[-1] != PRESENT or name.count(".") == 1))
         if telling and any(mine != PRESENT and theirs == PRESENT for mine, theirs in zip(own, holder)):
             grouped.setdefault(own, []).append(name)
-    return (Names(own, tuple(names)) for own, names in sorted(grouped.items()))
+    return (NameGroup(own, tuple(names)) for own, names in sorted(grouped.items()))
 
 
 def _marks_of(name: str, is_a_module: bool, surfaces: Sequence[_Surface]) -> str:

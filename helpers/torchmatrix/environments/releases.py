@@ -23,8 +23,8 @@ from packaging.version import InvalidVersion, Version
 from urllib3.exceptions import InsecureRequestWarning
 from urllib3.util import Retry
 
+from torchmatrix.base.errors import BadInput, MachineFault
 from torchmatrix.environments.indexes import config_home, pip_settings_for_uv
-from torchmatrix.errors import BadInput, MachineFault
 from torchmatrix.matrix.toml_file import reading
 
 TIMEOUT = 60

@@ -17,11 +17,11 @@ import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from torchmatrix.base.errors import BadInput, MachineFault, Uninstallable
 from torchmatrix.environments.building import BUILD_CONSTRAINTS, Environments
 from torchmatrix.environments.indexes import torch_build_arguments
 from torchmatrix.environments.installer import Unresolvable, run_uv
 from torchmatrix.environments.interpreters import find_interpreter
-from torchmatrix.errors import BadInput, MachineFault, Uninstallable
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.locks import Lock, LockFolder, digest_of

@@ -13,9 +13,9 @@ from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchmatrix import paths
+from torchmatrix.base import paths
+from torchmatrix.base.errors import BadInput
 from torchmatrix.environments.scratch import remove
-from torchmatrix.errors import BadInput
 
 _LARGEST_FILE, _MOST_BYTES = 16 * 10**6, 256 * 10**6  # that are copied
 _LARGEST_IN_A_CACHE = 10**4

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from torchmatrix.base.errors import BadInput, Uninstallable, did_you_mean
 from torchmatrix.environments.layers import Source, metadata_of
-from torchmatrix.errors import BadInput, Uninstallable, did_you_mean
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.readers import project_folder
 from torchmatrix.readers.project_folder import Declared, ProjectFolder

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchmatrix.errors import BadInput, MachineFault, Uninstallable
+from torchmatrix.base.errors import BadInput, MachineFault, Uninstallable
+from torchmatrix.base.wording import first_line
 from torchmatrix.experiments.additions import Additions
 from torchmatrix.experiments.installations import Installation, installed, libraries_imported_by, with_additions
 from torchmatrix.experiments.proof import damage_in
@@ -16,7 +17,6 @@ from torchmatrix.matrix.cell import Cell
 from torchmatrix.results.record import Word
 from torchmatrix.session.commands import CommandJob, Finished
 from torchmatrix.session.runner import Session
-from torchmatrix.wording import first_line
 
 
 class Ended(Word):

@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from torchmatrix.blame import is_machine_fault
-from torchmatrix.errors import Exit
+from torchmatrix.base.errors import Exit
 from torchmatrix.experiments.keeping import require_writable
 from torchmatrix.experiments.measuring import Measurer
 from torchmatrix.experiments.run import choose_cells, measure_and_keep
 from torchmatrix.judge.verdicts import exit_status
+from torchmatrix.machine.blame import is_machine_fault
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.selectors import default_cells
 from torchmatrix.results.record import Outcome, Scenario, Status

@@ -6,7 +6,7 @@ import importlib.metadata
 import platform
 from collections.abc import Sequence
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.selectors import parse_selector

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from torchmatrix.base.errors import BadInput, Uninstallable
 from torchmatrix.environments.layers import install_missing, install_source, inventory_of
 from torchmatrix.environments.resolver import NoSuchRelease
 from torchmatrix.environments.scratch import scratch_folder
-from torchmatrix.errors import BadInput, Uninstallable
 from torchmatrix.experiments.additions import Additions, name_of
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix

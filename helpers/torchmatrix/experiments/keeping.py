@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.matrix.locks import digest_of
 from torchmatrix.readers.result_files import read_result
 from torchmatrix.results.files import has_our_name, name_of, write_result

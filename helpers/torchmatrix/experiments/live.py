@@ -9,19 +9,19 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from torchmatrix.base.errors import BadInput, MachineFault
 from torchmatrix.environments.releases import releases_of
-from torchmatrix.errors import BadInput, MachineFault
 from torchmatrix.experiments.here import current_cell
 from torchmatrix.experiments.keeping import keep
 from torchmatrix.experiments.measuring import Measurer
 from torchmatrix.experiments.request import Request
-from torchmatrix.listener import Listener
+from torchmatrix.machine.target import Target
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.ranges import admits, as_specifier, is_exact
 from torchmatrix.readers.stack import Stack
 from torchmatrix.results.record import Result, Status
+from torchmatrix.session.listener import Listener
 from torchmatrix.session.setup import Setup
-from torchmatrix.target import Target
 
 _UNTIMED = ("-m", "not timing")
 _OWN_PINS = "own-pins"

@@ -9,12 +9,12 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from torchmatrix import hardware, paths
-from torchmatrix.errors import MachineFault, Uninstallable
+from torchmatrix.base import paths
+from torchmatrix.base.errors import MachineFault, Uninstallable
 from torchmatrix.experiments.proof import doubt_about, with_doubt
 from torchmatrix.experiments.request import Request
 from torchmatrix.judge.judge import Judge
-from torchmatrix.listener import Listener
+from torchmatrix.machine import hardware
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.known_issues import OTHER_PACKAGES
@@ -24,6 +24,7 @@ from torchmatrix.results.scrub import scrub
 from torchmatrix.session import suite
 from torchmatrix.session.digests import module_digests, suite_digest
 from torchmatrix.session.events import Reported
+from torchmatrix.session.listener import Listener
 from torchmatrix.session.runner import Session
 from torchmatrix.session.scenarios import Interrupted, ScenarioJob
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from torchmatrix.errors import Exit
+from torchmatrix.base.errors import Exit
+from torchmatrix.base.wording import first_line
 from torchmatrix.experiments import shards
+from torchmatrix.machine.target import Target
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.results.record import Evidence, Hardware, Outcome, Result
-from torchmatrix.target import Target
-from torchmatrix.wording import first_line
 
 # What shows that a scenario ran on the hardware that a target names.
 _EVIDENCE = {"cpu": (Evidence.CPU, Evidence.CPU_STAND_IN), "gpu": (Evidence.GPU,)}

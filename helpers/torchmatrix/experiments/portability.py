@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchmatrix import paths
-from torchmatrix.errors import BadInput
+from torchmatrix.base import paths
+from torchmatrix.base.errors import BadInput
 from torchmatrix.experiments.keeping import keep, require_writable
 from torchmatrix.experiments.measuring import Measurer
 from torchmatrix.matrix.cell import Cell

@@ -13,19 +13,21 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from torchmatrix import paths
-from torchmatrix.blame import is_machine_fault
+from torchmatrix.base import paths
+from torchmatrix.base.errors import BadInput, MachineFault, Uninstallable, did_you_mean
 from torchmatrix.catalogue import files
-from torchmatrix.catalogue.hazards import Hazard, load_hazards
+from torchmatrix.catalogue.hazards import load_hazards
 from torchmatrix.catalogue.probes import FILE, Probe, load_probes, versions_of
 from torchmatrix.catalogue.releases import Metadata, load_catalogue
 from torchmatrix.catalogue.resolving import Order, resolve
 from torchmatrix.catalogue.settings import FirstUse, ProbeTorch, load_settings
 from torchmatrix.environments.installer import run_uv
 from torchmatrix.environments.scratch import scratch_folder
-from torchmatrix.errors import BadInput, MachineFault, Uninstallable, did_you_mean
-from torchmatrix.keeper import kept
+from torchmatrix.machine.blame import is_machine_fault
+from torchmatrix.machine.keeper import kept
 from torchmatrix.matrix.cell import Cell
+from torchmatrix.matrix.definition import Matrix
+from torchmatrix.matrix.known_issues import KnownIssue, load_known_issues
 from torchmatrix.matrix.ranges import admits, series
 from torchmatrix.results.scrub import scrub
 from torchmatrix.session.runner import Session
@@ -42,7 +44,7 @@ def probe_releases(session: Session, names: Sequence[str], said: Callable[[str, 
     for name in (name for name in names if name not in settings.probes):
         raise BadInput(f"The catalogue has no probe for {name}. {did_you_mean(name, settings.probes)}")
     records = {name: list(stored.of(name)) for name in stored.names}
-    hazards = load_hazards()
+    hazards = load_hazards(load_known_issues(session.matrix))
     for torch in settings.probe_torches:
         with contextlib.ExitStack() as stack:
             bench = _Bench(session, torch, stack, catalogue.names)
@@ -67,16 +69,18 @@ def probe_releases(session: Session, names: Sequence[str], said: Callable[[str, 
                             _store(records)
                             said(name, probe)
                         versions = versions_of(name, probe, catalogue.names)
-                        if not (more := _mends(hazards, name, versions, probe)):
+                        if not (more := _mends(session.matrix, hazards, name, versions, probe)):
                             break
                         added = (*added, *more)
 
 
-def _mends(hazards: Sequence[Hazard], name: str, versions: Mapping[str, str], probe: Probe) -> list[str]:
+def _mends(
+    matrix: Matrix, hazards: Sequence[KnownIssue], name: str, versions: Mapping[str, str], probe: Probe
+) -> list[str]:
     """Of every hazard that holds, if one of those that have a mend explains the failure. The probed release stays."""
     mendable = (hazard for hazard in hazards if hazard.add and name not in (Requirement(t).name for t in hazard.add))
-    holding = [hazard for hazard in mendable if hazard.holding(versions)]
-    if not any(hazard.explains(probe.error) for hazard in holding):
+    holding = [hazard for hazard in mendable if hazard.affects(matrix, versions)]
+    if not any(hazard.error.search(probe.error) for hazard in holding):
         return []
     return sorted({text for hazard in holding for text in hazard.add} - {*probe.added})
 

@@ -12,12 +12,13 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from torchmatrix import hardware, paths
+from torchmatrix.base import paths
+from torchmatrix.base.errors import BadInput, MachineFault, Uninstallable
 from torchmatrix.environments.resolver import NoFileForThisMachine
-from torchmatrix.errors import BadInput, MachineFault, Uninstallable
 from torchmatrix.experiments.additions import Additions, name_of
 from torchmatrix.experiments.installations import Installation, installed, with_additions
 from torchmatrix.experiments.proof import doubt_about, with_doubt
+from torchmatrix.machine import hardware
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.locks import digest_of

@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 from pathlib import Path
 
-from torchmatrix import paths
+from torchmatrix.base import paths
+from torchmatrix.base.wording import first_line
 from torchmatrix.results.record import Outcome, Result, Scenario, Status
 from torchmatrix.session.runner import Session
 from torchmatrix.session.scenarios import ScenarioJob
-from torchmatrix.wording import first_line
 
 _REACHES_THE_CONTROL = ("--tm-timeout", "--tm-launcher")  # the pytest options that change how ranks run
 

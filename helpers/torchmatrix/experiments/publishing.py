@@ -18,7 +18,7 @@ from torchmatrix.results.scrub import scrub_stored
 
 
 @dataclass(frozen=True)
-class Change:
+class Publication:
     added: tuple[Path, ...]
     removed: tuple[Path, ...]  # replaced by a newer run, or repeated by one
     passed_over: int  # given results that were already there, or that say nothing new
@@ -27,7 +27,7 @@ class Change:
     flaky: tuple[str, ...]  # each cell and scenario whose repeats in the folder then disagree
 
 
-def publish(sources: Sequence[Path], folder: Path, dry_run: bool = False) -> Change:
+def publish(sources: Sequence[Path], folder: Path, dry_run: bool = False) -> Publication:
     """Reads everything before it writes, and writes before it removes, so a bad file or a kill loses nothing."""
     there = published_in(folder)
     known = {path.resolve() for path in there}
@@ -54,7 +54,7 @@ def publish(sources: Sequence[Path], folder: Path, dry_run: bool = False) -> Cha
             write_atomically(path, text)
     for path in () if dry_run else set(removed) - taken:
         path.unlink()
-    return Change(
+    return Publication(
         added=tuple(sorted(added)),
         removed=removed,
         passed_over=len(given) - len(added),

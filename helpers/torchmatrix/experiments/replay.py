@@ -7,7 +7,7 @@ import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from torchmatrix.errors import BadInput, did_you_mean
+from torchmatrix.base.errors import BadInput, did_you_mean
 from torchmatrix.experiments.measuring import Measurer
 from torchmatrix.matrix.regressions import Regression
 from torchmatrix.results.record import Result, Status

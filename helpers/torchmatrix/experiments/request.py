@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchmatrix import paths
-from torchmatrix.errors import BadInput
+from torchmatrix.base import paths
+from torchmatrix.base.errors import BadInput
 from torchmatrix.session.setup import Setup
 
 # pytest's options after which a bare word is a selector. After any other, it is taken as the option's value.

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 
-from torchmatrix import hardware
-from torchmatrix.errors import BadInput, MachineFault
+from torchmatrix.base.errors import BadInput, MachineFault
 from torchmatrix.experiments.measuring import Measurer, Stopped
+from torchmatrix.machine import hardware
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.readers.result_files import read_result
 from torchmatrix.results.files import file_name

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from torchmatrix.errors import BadInput, MachineFault
+from torchmatrix.base.errors import BadInput, MachineFault
 from torchmatrix.experiments import shards
 from torchmatrix.experiments.here import current_cell
 from torchmatrix.experiments.keeping import keep, require_writable

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from torchmatrix.errors import MachineFault
+from torchmatrix.base.errors import MachineFault
 from torchmatrix.experiments.measuring import Measurer
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.results.record import Outcome, Scenario

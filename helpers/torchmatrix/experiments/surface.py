@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchmatrix.errors import MachineFault
+from torchmatrix.base.errors import MachineFault
 from torchmatrix.experiments.measuring import Measurer
 from torchmatrix.matrix.selectors import select_cells
 from torchmatrix.matrix.surface import Surface, reason_for

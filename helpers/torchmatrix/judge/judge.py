@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -10,11 +11,14 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion
 
-from torchmatrix import paths
+from torchmatrix.base import paths
+from torchmatrix.catalogue.files import has_catalogue
+from torchmatrix.catalogue.hazards import load_hazards
+from torchmatrix.judge.examining import Examination
 from torchmatrix.judge.old_records import gap_in_words, with_observation
-from torchmatrix.judge.verdicts import Finding, examine
 from torchmatrix.matrix.definition import Matrix, load_matrix
 from torchmatrix.matrix.known_issues import OTHER_PACKAGES, KnownIssue, load_known_issues
+from torchmatrix.matrix.ranges import ABSENT
 from torchmatrix.results.merging import Measured
 from torchmatrix.results.record import Outcome, Result, Scenario, Status
 
@@ -32,7 +36,9 @@ class Judge:
 
     def __init__(self, matrix: Matrix, folder: Path | None = None) -> None:
         self.matrix = matrix
-        self._own = _Records(matrix, folder or paths.scenarios())
+        self._own, self._ranges = _Records(matrix, folder or paths.scenarios()), _Ranges(matrix)
+        self._affecting: dict[object, list[KnownIssue]] = {}
+        self._tested: dict[Examination, set[KnownIssue]] = {}
         self._holders: dict[str, _Records | None] = {}
 
     @property
@@ -45,22 +51,33 @@ class Judge:
         """Every known issue that a judged result may name."""
         return {issue.id: issue for records in (self._shipped, self._own) for issue in records.issues}
 
-    def examine(
-        self,
-        measured: Measured,
-        features: Sequence[str] = (),
-        strict: bool = False,
-        among: Sequence[Scenario] | None = None,
-    ) -> Finding:
-        return examine(measured, self.by_id, features, strict, among)
+    @cached_property
+    def for_advice(self) -> Sequence[KnownIssue]:
+        """Those of the scenario folder in use, with every hazard where the matrix has a catalogue."""
+        hazards = load_hazards(self.by_id.values()) if has_catalogue() else []
+        named = {hazard.id for hazard in hazards}
+        return [*hazards, *(issue for issue in self.issues if issue.id not in named)]
 
-    def in_range(self, result: Result) -> list[KnownIssue]:
-        """The known issues of the result's own libraries whose ranges take it in, whether or not it met them."""
-        libraries = [self.matrix.distributions[name].name for name in result.stack if name in self.matrix.distributions]
-        folders = tuple(f"{name}/" for name in libraries or ["torch"])
-        return [
-            each for each in self._own.expected_in(result) if each.scenarios and each.scenarios[0].startswith(folders)
-        ]
+    def examine(self, measured: Measured) -> Examination:
+        return Examination(measured, self.by_id)
+
+    def affecting(self, versions: Mapping[str, str]) -> Sequence[KnownIssue]:
+        """Those whose range takes in these versions."""
+        if (key := tuple(versions.items())) not in self._affecting:
+            self._affecting[key] = self._ranges.affecting(self.for_advice, versions, {})
+        return self._affecting[key]
+
+    def hazards_in(self, versions: Mapping[str, str]) -> list[KnownIssue]:
+        return [issue for issue in self.affecting(versions) if issue.is_hazard]
+
+    def would_have_met(self, run: Examination, issue: KnownIssue) -> bool:
+        """Whether the run had the affected versions, and went through what shows the issue."""
+        if run not in self._tested:
+            ran = [each.id for each in run.counted if each.outcome.ran]
+            tried = {own for id_ in ran for own in self._own.covering(id_)}
+            expected = self._own.expected_in(run.result)
+            self._tested[run] = {own for own in expected if own in tried or (own.status and ran)}
+        return issue in self._tested[run]
 
     def apply(self, result: Result) -> Result:
         """Gives each scenario its outcome afresh, from what was observed. Applying it twice changes nothing."""
@@ -120,10 +137,10 @@ class _Records:
     """The known issues of one scenario folder."""
 
     def __init__(self, matrix: Matrix, folder: Path) -> None:
-        self.folder, self._matrix = folder, matrix
+        self.folder, self._ranges = folder, _Ranges(matrix)
         self.issues = load_known_issues(matrix, folder)
         self._reaching: dict[str, list[KnownIssue]] = {}
-        self._affected: dict[tuple[object, ...], bool] = {}
+        self.covering = functools.cache(lambda id_: [issue for issue in self.reaching(id_) if issue.covers(id_)])
 
     def holds(self, module: str) -> bool:
         try:
@@ -137,22 +154,37 @@ class _Records:
         return self._reaching[scenario_id]
 
     def expected_in(self, result: Result) -> list[KnownIssue]:
-        absent = dict.fromkeys(OTHER_PACKAGES, "0") if result.packages else {}  # so that "==0" means "not installed"
-        versions = {**absent, **result.packages, **result.versions}
-        known = self._matrix.distributions
-        versions.update({known[name].name: version for name, version in result.versions.items() if name in known})
-        on_device = (issue for issue in self.issues if result.target.startswith(issue.device))
-        try:
-            return [issue for issue in on_device if self._affects(issue, versions, result.probes)]
-        except InvalidVersion:  # a vendor's build, which no range can name
-            return []
+        versions = {**dict.fromkeys(OTHER_PACKAGES if result.packages else (), ABSENT), **result.packages}
+        issues = self._ranges.affecting(self.issues, {**versions, **result.versions}, result.probes)
+        return [issue for issue in issues if result.target.startswith(issue.device)]
 
-    def _affects(self, issue: KnownIssue, versions: Mapping[str, str], probes: Mapping[str, bool]) -> bool:
-        """Most cells agree in the one or two versions that an issue depends on."""
-        key = (issue, probes.get(issue.python_probe), *map(versions.get, issue.packages))
-        if key not in self._affected:
-            self._affected[key] = issue.affects(self._matrix, versions, probes)
-        return self._affected[key]
+
+class _Ranges:
+    """Remembers which versions an issue affects, since most cells agree in the one or two that it depends on."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        self._matrix = matrix
+        self._affected: dict[tuple[object, ...], bool] = {}
+
+    def affecting(
+        self, issues: Sequence[KnownIssue], versions: Mapping[str, str], quirks: Mapping[str, bool]
+    ) -> list[KnownIssue]:
+        known = {**versions, **{name: self._matrix.version_in(versions, name) for name in self._matrix.libraries}}
+        found = []
+        for issue in issues:
+            key = (
+                issue,
+                quirks.get(issue.python_quirk),
+                versions.get(issue.distribution),
+                *map(known.get, issue.packages),
+            )
+            if key not in self._affected:
+                try:
+                    self._affected[key] = issue.affects(self._matrix, versions, quirks)
+                except InvalidVersion:  # a vendor's build, which no range can name
+                    self._affected[key] = False
+            found += [issue] if self._affected[key] else []
+        return found
 
 
 def _judged(scenario: Scenario, issues: Sequence[KnownIssue]) -> Scenario:
@@ -180,7 +212,7 @@ def _beyond(issue: KnownIssue | None, scenario: Scenario) -> str:
     if (gap.size is None) if gap else _NOT_A_NUMBER.search(scenario.reason):
         asked_for = issue is not None and (issue.nan or "nan" in issue.error.pattern.lower())
         return "" if asked_for else f"It gave NaN or infinity, which {name} does not explain."
-    if issue and gap and gap.severity > (bound := issue.max_gap(scenario.id, gap.step)):
+    if issue and gap and gap.severity > (bound := issue.largest_gap(scenario.id, gap.step)):
         return f"The gap in {gap.what} is {gap.severity:.1e}, and {name} explains at most {bound:g}."
     return ""
 

@@ -9,7 +9,7 @@ import dataclasses
 import math
 import re
 
-from torchmatrix.blame import is_machine_fault
+from torchmatrix.machine.blame import is_machine_fault
 from torchmatrix.results.record import Gap, Outcome, Scenario
 
 _STALE = "It passed, but the known issue"

@@ -19,8 +19,8 @@ from typing import Any
 
 import pytest
 
-from torchmatrix import paths
-from torchmatrix.errors import did_you_mean
+from torchmatrix.base import paths
+from torchmatrix.base.errors import did_you_mean
 
 Fault = Callable[[pytest.MonkeyPatch], None]
 _KIT = Path(__file__).resolve().parent

@@ -1,44 +1,37 @@
-"""Gives every scenario folder the `catches` mark and --plant. A folder whose conftest has its own keeps those."""
+"""Gives every scenario folder the `catches` mark and --plant."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import pytest
 
 from torchmatrix.kit.planting import plant
-from torchmatrix.ranks import pytest_internals
 
 
-@pytest.hookimpl(hookwrapper=True)
-def pytest_load_initial_conftests(early_config: pytest.Config, parser: pytest.Parser) -> Iterator[None]:
-    yield
-    if not pytest_internals.has_option(parser, "--plant"):
-        explanation = "run each scenario with the K-th of the faults that it must catch"
-        parser.getgroup("scenarios").addoption("--plant", type=int, metavar="K", help=explanation)
-        early_config.pluginmanager.register(_Planting())
+def pytest_addoption(parser: pytest.Parser) -> None:
+    explanation = "run each scenario with the K-th of the faults that it must catch"
+    parser.getgroup("scenarios").addoption("--plant", type=int, metavar="K", help=explanation)
 
 
-class _Planting:
-    def pytest_configure(self, config: pytest.Config) -> None:
-        config.addinivalue_line("markers", "catches(*faults): the planted faults that must make this scenario fail")
-        config.addinivalue_line("markers", "searchable: `torchmatrix search` may choose this scenario's cases")
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "catches(*faults): the planted faults that must make this scenario fail")
+    config.addinivalue_line("markers", "searchable: `torchmatrix search` may choose this scenario's cases")
 
-    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        if config.option.plant is not None:
-            items[:] = [item for item in items if 0 < config.option.plant <= len(_faults_to_catch(item))]
 
-    @pytest.fixture(autouse=True)
-    def _planted_fault(
-        self,
-        request: pytest.FixtureRequest,
-        monkeypatch: pytest.MonkeyPatch,
-        record_property: Callable[[str, object], None],
-    ) -> None:
-        if request.config.option.plant:
-            name = _faults_to_catch(request.node)[request.config.option.plant - 1]
-            record_property("planted", name)
-            plant(request.node.nodeid.partition("/")[0], name, monkeypatch)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if config.option.plant is not None:
+        items[:] = [item for item in items if 0 < config.option.plant <= len(_faults_to_catch(item))]
+
+
+@pytest.fixture(autouse=True)
+def _planted_fault(
+    request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch, record_property: Callable[[str, object], None]
+) -> None:
+    if request.config.option.plant:
+        name = _faults_to_catch(request.node)[request.config.option.plant - 1]
+        record_property("planted", name)
+        plant(request.node.nodeid.partition("/")[0], name, monkeypatch)
 
 
 def _faults_to_catch(item: pytest.Item) -> list[str]:

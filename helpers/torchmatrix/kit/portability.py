@@ -23,7 +23,7 @@ MARKS = [pytest.mark.ranks(1, timeout=900), pytest.mark.feature("checkpoints")]
 
 
 @dataclass(frozen=True)
-class Checkpointing:
+class CheckpointStyle:
     """One library's way to do it."""
 
     write: Callable[[World, Path], None]  # trains the first epoch, and saves
@@ -59,7 +59,7 @@ class Checkpointing:
         return {"verdict": agreement.value, "difference": float(f"{gap:.3g}"), "reason": reason}
 
 
-def both_passes(kind: str, checkpointing: Checkpointing) -> tuple[Any, Callable[..., None], Callable[..., None]]:
+def both_passes(kind: str, checkpointing: CheckpointStyle) -> tuple[Any, Callable[..., None], Callable[..., None]]:
     """For a module of scenarios: the fixture `written`, and the tests `test_write` and `test_resume`."""
 
     @pytest.fixture

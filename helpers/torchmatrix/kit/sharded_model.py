@@ -39,7 +39,7 @@ class Block(nn.Module):
         return torch.tanh(output) * self.gain.to(output.dtype)  # FSDP2 leaves buffers in fp32
 
 
-class Blocks(nn.Sequential):
+class TwoBlocks(nn.Sequential):
     """Two blocks and a head. The second block has an odd number of parameters, so its shards need padding."""
 
     sample = (8,)

@@ -7,7 +7,7 @@ from typing import NoReturn
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from torchmatrix.installed import installed_version, release_of
+from torchmatrix.machine.installed import installed_version, release_of
 from torchmatrix.results.record import Outcome
 
 

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Literal, Optional
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from torchmatrix import paths
-from torchmatrix.errors import BadInput, did_you_mean
+from torchmatrix.base import paths
+from torchmatrix.base.errors import BadInput
 from torchmatrix.matrix.cell import Cell
-from torchmatrix.matrix.ranges import admits
-from torchmatrix.matrix.toml_file import checked, reading, texts
+from torchmatrix.matrix.ranges import ABSENT, Condition, meets, validate_condition
+from torchmatrix.matrix.toml_file import Table, reading, typed
+
+# msgspec reads these annotations as it decodes, also on Python 3.9, and it copies an empty default.
+# ruff: noqa: UP045, RUF012
 
 FORMAT = 1
-_COMMANDS = {"faults": list, "portability": list, "search": list}
 _USUAL_SECONDS = 25
-Condition = Mapping[str, SpecifierSet]
 
 
 @dataclass(frozen=True)
@@ -36,21 +36,67 @@ class Library:
     seconds: int  # roughly what its scenarios take on two cores, by which shards are balanced
 
 
-@dataclass(frozen=True)
-class Pin:
-    when: Condition
+class Pin(Table, frozen=True):
+    """Requirements that the cells which meet `when` need, beside their own."""
+
+    when: dict[str, str]
     add: tuple[str, ...]
     why: str
     distribution: str = ""  # limits it to one of a library's distributions
 
 
-@dataclass(frozen=True)
-class Patches:
+class Patches(Table, frozen=True):
     """Releases of a library that are measured on one torch, and not on all."""
 
     distribution: str
     torch: str
     versions: tuple[str, ...]
+    why: str
+
+
+class _PythonRule(Table, frozen=True):
+    version: str
+    why: str
+    when: dict[str, str] = {}
+
+
+class _BuildRule(Table, frozen=True):
+    when: dict[str, str]
+    why: str
+
+
+class _OnlyRule(Table, frozen=True):
+    when: dict[str, str]
+    scenarios: tuple[str, ...]
+    why: str
+
+
+class _ExtraCell(Table, frozen=True):
+    versions: dict[str, str]
+    why: str
+
+
+class _LibraryTable(Table, frozen=True):
+    versions: tuple[str, ...]
+    imports: Optional[tuple[str, ...]] = None
+    also_published_as: dict[str, tuple[str, ...]] = {}
+    compromised: tuple[str, ...] = ()
+    scenarios_need: tuple[str, ...] = ()
+    title: str = ""
+    seconds: int = 0
+
+
+class _MatrixFile(Table, frozen=True):
+    torch: tuple[str, ...]
+    python: tuple[_PythonRule, ...]
+    exclude_newer: Optional[datetime.date] = None
+    libraries: dict[str, _LibraryTable] = {}
+    cells: tuple[_ExtraCell, ...] = ()
+    pins: tuple[Pin, ...] = ()
+    builds: tuple[_BuildRule, ...] = ()
+    default_cells: dict[Literal["faults", "portability", "search"], tuple[str, ...]] = {}
+    patches: tuple[Patches, ...] = ()
+    only: tuple[_OnlyRule, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -65,9 +111,7 @@ class Matrix:
     extra_cells: tuple[Mapping[str, str], ...]
     default_cells: Mapping[str, tuple[str, ...]]  # for a command that is given no selectors: the selectors of each cell
     patches: tuple[Patches, ...] = ()
-    only: tuple[
-        tuple[Condition, tuple[str, ...]], ...
-    ] = ()  # the scenarios of cells that the others are not written for
+    only: tuple[tuple[Condition, tuple[str, ...]], ...] = ()  # the scenarios of cells that the others do not suit
 
     @cached_property
     def distributions(self) -> dict[str, Library]:
@@ -95,7 +139,7 @@ class Matrix:
         """The cell with these exact versions, in the matrix or not. Without "python", the rules choose one."""
         libraries = tuple((name, versions[name]) for name in self.distributions if name in versions)
         for name, version in libraries:
-            if Version(version) in map(Version, self.distributions[name].compromised):
+            if self.is_compromised(name, version):
                 raise BadInput(f"{name} {version} was a compromised release, and is never installed. Choose another.")
         fitting = (python for when, python in self.pythons if self.holds(when, versions))
         python = versions.get("python") or next(fitting, None)
@@ -103,13 +147,30 @@ class Matrix:
             raise BadInput(f"No [[python]] rule in matrix.toml fits torch {versions['torch']}. Add one.")
         return Cell(python, versions["torch"], libraries)
 
-    def holds(self, condition: Condition, versions: Mapping[str, str]) -> bool:
-        """Whether every package in the condition is there, and in its range. A library answers for its aliases."""
-        known = {**versions, **{self.distributions[n].name: v for n, v in versions.items() if n in self.distributions}}
-        return all(name in known and admits(str(wanted), known[name]) for name, wanted in condition.items())
+    def names_of(self, name: str) -> list[str]:
+        """A package's own name, and then the others that its library is published as."""
+        library = self.distributions.get(name)
+        return [name, *(other for other in (library.imports if library else ()) if other != name)]
+
+    def is_compromised(self, name: str, version: str) -> bool:
+        library = self.distributions.get(name)
+        return library is not None and Version(version) in map(Version, library.compromised)
+
+    def holds(self, condition: Condition, versions: Mapping[str, str], distribution: str = "") -> bool:
+        """Whether these versions meet a `when`, and have the `distribution` if one is named."""
+        if distribution and versions.get(distribution, ABSENT) == ABSENT:
+            return False
+        return all(meets(self.version_in(versions, name), wanted) for name, wanted in condition.items())
+
+    def version_in(self, versions: Mapping[str, str], name: str) -> str | None:
+        """A library's name stands for whichever of its distributions is installed."""
+        for each in self.libraries[name].imports if name in self.libraries else ():
+            if versions.get(each, ABSENT) != ABSENT:
+                return versions[each]
+        return versions.get(name)
 
     def pins_for(self, versions: Mapping[str, str]) -> list[Pin]:
-        return [pin for pin in self.pins if self.holds(pin.when, versions) and pin.distribution in ("", *versions)]
+        return [pin for pin in self.pins if self.holds(pin.when, versions, pin.distribution)]
 
     def extra_pins(self, versions: Mapping[str, str]) -> list[str]:
         """The requirements of those pins."""
@@ -130,94 +191,54 @@ class Matrix:
 def load_matrix(folder: Path | None = None) -> Matrix:
     folder = folder or paths.requirements()
     with reading(folder / "matrix.toml", FORMAT) as data:
-        optional = {"exclude-newer": datetime.date, "libraries": dict, "cells": list, "pins": list, "builds": list}
-        optional |= {"default-cells": dict, "patches": list, "only": list}
-        checked(data, "the file", {"torch": list, "python": list}, optional)
+        file = typed(data, _MatrixFile)
         shipped = {} if folder == paths.SHIPPED_REQUIREMENTS else load_matrix(paths.SHIPPED_REQUIREMENTS).libraries
-        libraries = {
-            name: _library(name, table, shipped.get(name)) for name, table in data.get("libraries", {}).items()
-        }
+        libraries = {name: _library(name, table, shipped.get(name)) for name, table in file.libraries.items()}
         names = ["python", "torch", *(name for library in libraries.values() for name in library.imports)]
-
-        def rules(key: str, required: Mapping[str, type], optional: Mapping[str, type]) -> list[dict[str, Any]]:
-            tables = [checked(t, f"[[{key}]]", {**required, "why": str}, optional) for t in data.get(key, [])]
-            return [{**table, "when": parse_condition(table.get("when", {}), names)} for table in tables]
-
+        for condition in (rule.when for rules in (file.python, file.pins, file.builds, file.only) for rule in rules):
+            validate_condition(condition, names)
+        for each in file.patches:
+            validate_condition({each.distribution: ""}, names[2:])
+            _versions([each.torch, *each.versions])
         return Matrix(
             folder=folder,
-            exclude_newer=str(data.get("exclude-newer", "")),
-            torch=_versions(data["torch"], "torch"),
+            exclude_newer=str(file.exclude_newer or ""),
+            torch=_versions(file.torch),
             libraries=libraries,
-            pythons=tuple(
-                (rule["when"], _versions([rule["version"]], "[[python]]")[0])
-                for rule in rules("python", {"version": str}, {"when": dict})
-            ),
-            pins=tuple(
-                Pin(rule["when"], _requirements(rule["add"], "add"), rule["why"], rule.get("distribution", ""))
-                for rule in rules("pins", {"when": dict, "add": list}, {"distribution": str})
-            ),
-            builds=tuple(rule["when"] for rule in rules("builds", {"when": dict}, {})),
-            extra_cells=tuple(_stack(rule["versions"], names) for rule in rules("cells", {"versions": dict}, {})),
-            default_cells={
-                command: texts(cells, "[default-cells]")
-                for command, cells in checked(data.get("default-cells", {}), "[default-cells]", {}, _COMMANDS).items()
-            },
-            patches=tuple(
-                _patches(rule, names[2:])
-                for rule in rules("patches", {"distribution": str, "torch": str, "versions": list}, {})
-            ),
-            only=tuple(
-                (rule["when"], texts(rule["scenarios"], "[[only]]"))
-                for rule in rules("only", {"when": dict, "scenarios": list}, {})
-            ),
+            pythons=tuple((rule.when, str(Version(rule.version))) for rule in file.python),
+            pins=tuple(Pin(pin.when, _requirements(pin.add), pin.why, pin.distribution) for pin in file.pins),
+            builds=tuple(rule.when for rule in file.builds),
+            extra_cells=tuple(exact_stack(cell.versions, names) for cell in file.cells),
+            default_cells={str(command): cells for command, cells in file.default_cells.items()},
+            patches=file.patches,
+            only=tuple((rule.when, rule.scenarios) for rule in file.only),
         )
 
 
-def parse_condition(table: Mapping[str, Any], names: list[str]) -> Condition:
-    """A table such as { torch = "<2.3", lightning = "" }, where "" is any version."""
-    _require_known(table, names)
-    return dict(zip(table, map(SpecifierSet, texts(list(table.values()), "a table of version ranges"))))
+def exact_stack(versions: Mapping[str, str], names: list[str]) -> dict[str, str]:
+    """Raises ValueError unless it has an exact version of torch, and of each other package that it names."""
+    validate_condition(dict.fromkeys(versions, ""), names)
+    if "torch" not in versions:
+        raise ValueError(f"the cell {dict(versions)} needs a version of torch.")
+    return dict(zip(versions, _versions(versions.values())))
 
 
-def _library(name: str, table: Any, shipped: Library | None) -> Library:
+def _library(name: str, table: _LibraryTable, shipped: Library | None) -> Library:
     """A matrix of the user's own need not repeat the title and the time of a library that ours has."""
-    where = f"[libraries.{name}]"
-    optional = {"imports": list, "also-published-as": dict, "compromised": list, "scenarios-need": list}
-    checked(table, where, {"versions": list}, {**optional, "title": str, "seconds": int})
-    imports = {name: table.get("imports", [name.replace("-", "_")]), **table.get("also-published-as", {})}
     return Library(
         name=name,
-        versions=_versions(table["versions"], where),
-        imports={distribution: texts(modules, where) for distribution, modules in imports.items()},
-        compromised=_versions(table.get("compromised", []), where),
-        scenarios_need=_requirements(table.get("scenarios-need", []), where),
-        title=table.get("title", shipped.title if shipped else name),
-        seconds=table.get("seconds", shipped.seconds if shipped else _USUAL_SECONDS),
+        versions=_versions(table.versions),
+        imports={name: (name.replace("-", "_"),) if table.imports is None else table.imports} | table.also_published_as,
+        compromised=_versions(table.compromised),
+        scenarios_need=_requirements(table.scenarios_need),
+        title=table.title or (shipped.title if shipped else name),
+        seconds=table.seconds or (shipped.seconds if shipped else _USUAL_SECONDS),
     )
 
 
-def _patches(table: Mapping[str, Any], distributions: list[str]) -> Patches:
-    _require_known({table["distribution"]: ""}, distributions)
-    torch, *versions = _versions([table["torch"], *table["versions"]], "[[patches]]")
-    return Patches(table["distribution"], torch, tuple(versions))
+def _versions(texts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(str(Version(text)) for text in texts)
 
 
-def _stack(table: Mapping[str, Any], names: list[str]) -> dict[str, str]:
-    _require_known(table, names)
-    if "torch" not in table:
-        raise ValueError("each of [[cells]] needs a torch version.")
-    return dict(zip(table, _versions(list(table.values()), "[[cells]]")))
-
-
-def _require_known(table: Mapping[str, Any], names: list[str]) -> None:
-    for name in table:
-        if name not in names:
-            raise ValueError(f"{name!r} is not a package of the matrix. {did_you_mean(name, names)}")
-
-
-def _versions(values: Any, where: str) -> tuple[str, ...]:
-    return tuple(str(Version(text)) for text in texts(values, where))
-
-
-def _requirements(values: Any, where: str) -> tuple[str, ...]:
-    return tuple(str(Requirement(text)) for text in texts(values, where))
+def _requirements(texts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(str(Requirement(text)) for text in texts)

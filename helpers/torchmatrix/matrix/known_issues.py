@@ -1,37 +1,41 @@
-"""Recorded upstream faults."""
+"""Known issues: the recorded faults of some versions. docs/maintaining/known-issues.md describes their keys."""
 
 from __future__ import annotations
 
 import math
 import re
-import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, Optional, Union
 
-from torchmatrix import paths
-from torchmatrix.errors import did_you_mean
-from torchmatrix.matrix.definition import Condition, Matrix, parse_condition
-from torchmatrix.matrix.signs import Use, parse_shows_as, parse_use
-from torchmatrix.matrix.toml_file import checked, reading, texts
+import msgspec
+from packaging.requirements import Requirement
+
+from torchmatrix.base import paths
+from torchmatrix.base.errors import BadInput, did_you_mean
+from torchmatrix.matrix.definition import Matrix
+from torchmatrix.matrix.old_known_issues import tables_of
+from torchmatrix.matrix.ranges import validate_condition
+from torchmatrix.matrix.toml_file import Table, error_pattern, reading, typed
 from torchmatrix.matrix.triggers import Trigger, parse_trigger
-from torchmatrix.results.probes import PROBES
+from torchmatrix.results.quirks import QUIRKS
 from torchmatrix.results.record import Status, Word
 
-FORMAT = 1
-# Packages that results record beside the stack, and that a known issue may therefore depend on.
+# Optional and Union, and not `|`: msgspec reads these annotations as it decodes, also on Python 3.9.
+# ruff: noqa: UP007, UP045
+
+FORMAT = 2
+# Packages that results record beside the stack.
 OTHER_PACKAGES = (
-    "numpy",
-    "setuptools",
-    "torchmetrics",
-    "torchvision",
-    "transformers",
-    "lightning-cloud",
-    "pydantic",
-    "fastapi",
+    *("numpy", "setuptools", "torchmetrics", "torchvision", "transformers"),
+    *("lightning-cloud", "pydantic", "fastapi"),
 )
+_Bound = Annotated[float, msgspec.Meta(gt=0, lt=1e300)]
+_Difference = Literal[
+    "initial-weights", "data", "mode", "random-state", "gradients", "learning-rate", "update", "buffers", "outputs",
+    "saved",
+]  # fmt: skip
 
 
 class Harm(Word):
@@ -42,7 +46,7 @@ class Harm(Word):
     STOPS = "stops"  # with an error or a hang
     CHANGED = "changed"  # on purpose
 
-    @property
+    @cached_property
     def rank(self) -> int:
         return list(Harm).index(self)
 
@@ -51,37 +55,69 @@ class Harm(Word):
         return ("silently wrong", "loses work", "stops the run", "changed on purpose")[self.rank]
 
 
-@dataclass(frozen=True, eq=False)
-class KnownIssue:
+class KnownIssue(Table, frozen=True, eq=False, dict=True, kw_only=True):
     id: str
     title: str
-    when: tuple[Condition, ...]  # any one may hold
-    error: re.Pattern[str]
+    harm: Harm
     cause: str
-    link: str
     workaround: str
-    scenarios: tuple[str, ...] = ()  # ids, in which * stands for any text
-    status: Status | None = None  # for a fault of the whole cell
-    device: str = ""  # "cpu" or "gpu", where it shows on only one
-    intended: bool = False  # a deliberate change of behaviour
-    may_hit: tuple[str, ...] = ()  # further ids, which may as well pass
-    harm: Harm = Harm.WRONG_RESULTS
-    max_gaps: tuple[tuple[str, float], ...] = ()  # ids, and the largest difference that it explains in those
-    max_initial_gap: float | None = None  # takes the place of those, for a difference before training
-    nan: bool = False  # it explains values that are NaN or infinite
-    workaround_scenarios: tuple[str, ...] = ()  # ids that run the workaround, and pass
-    python_probe: str = ""  # where a result has this probe, that decides in place of Python's version
-    shows_as: tuple[str, ...] = ()  # what `compare` finds first where it strikes
-    uses: tuple[Use, ...] = ()  # what a training must have for it to strike
-    trigger: Trigger = ()  # what a source must hold for it to strike
-    common_error: bool = False  # other faults give its error too, so `explain` needs the versions to name it
-    everyday: bool = False  # ordinary code meets it, so the report names it first among those of its harm
+    error: re.Pattern[str]
+    link: str = ""
 
-    def affects(self, matrix: Matrix, versions: Mapping[str, str], probes: Mapping[str, bool] | None = None) -> bool:
-        if not probes or self.python_probe not in probes:
-            return any(matrix.holds(condition, versions) for condition in self.when)
+    # Which stacks have it.
+    when: tuple[dict[str, str], ...] = ()  # any one may hold. Without any, only its error shows it
+    distribution: str = ""  # limits it to one of a library's distributions
+    device: Literal["", "cpu", "gpu"] = ""  # where it shows on only one
+    python_quirk: str = ""  # where a result records this quirk, that decides in place of Python's version
+
+    # Whom it reaches.
+    breaks: bool = False  # every stack that has it is broken, and not only for those who meet its trigger
+    strikes: str = ""  # in a few words, such as "if you resume inside an epoch"
+    by_default: bool = False  # it needs no unusual setting
+    features: tuple[str, ...] = ()
+    trigger: Trigger = Trigger()  # what a source must hold
+    uses: Trigger = Trigger()  # what a running training must hold
+    shows_as: tuple[_Difference, ...] = ()  # what `compare` finds first
+    common_error: bool = False  # other faults give its error too, so `explain` needs more to name it
+
+    # How a run meets it. In a scenario's id, * stands for any text.
+    scenarios: Optional[tuple[str, ...]] = None  # those that must go wrong
+    may_hit: tuple[str, ...] = ()  # those that may as well pass
+    status: Optional[Status] = None  # in place of scenarios, for a fault of the whole cell
+    max_gap: Union[_Bound, dict[str, _Bound]] = math.inf  # the largest difference that it explains
+    max_initial_gap: Optional[_Bound] = None  # takes its place, for a difference before training
+    nan: bool = False  # it explains values that are NaN or infinite
+    workaround_scenarios: tuple[str, ...] = ()  # those that run the workaround, and pass
+
+    # How it shows in an install, and what mends that.
+    add: tuple[str, ...] = ()  # requirements
+    companion: str = ""  # the package that is built for another torch
+    some_uses_only: bool = False  # the package imports, so a probe that does not use the faulty part works
+    in_the_build: bool = False  # it stops pip's build of a source archive, and not what is installed
+
+    def __post_init__(self) -> None:
+        if self.status and (self.scenarios is not None or not self.status.unusable):
+            raise ValueError("It needs either scenarios, or a status of uninstallable or broken-import")
+        if isinstance(self.max_gap, dict) and list(self.max_gap)[-1:] != ["*"]:
+            raise ValueError('max-gap must end with "*", the bound for every other scenario')
+        if self.python_quirk not in ("", *QUIRKS):
+            raise ValueError(f"No quirk is named {self.python_quirk!r}. {did_you_mean(self.python_quirk, QUIRKS)}")
+        list(map(Requirement, self.add))
+
+    @property
+    def is_hazard(self) -> bool:
+        """Whether it stops a stack whatever the code does, as a failing import does."""
+        return self.breaks or self.scenarios is None
+
+    def holding(self, matrix: Matrix, versions: Mapping[str, str]) -> Mapping[str, str] | None:
+        """The first of its conditions that these versions meet."""
+        return next((each for each in self.when if matrix.holds(each, versions, self.distribution)), None)
+
+    def affects(self, matrix: Matrix, versions: Mapping[str, str], quirks: Mapping[str, bool] | None = None) -> bool:
+        if not quirks or self.python_quirk not in quirks:
+            return self.holding(matrix, versions) is not None
         others = ({name: wanted for name, wanted in each.items() if name != "python"} for each in self.when)
-        return probes[self.python_probe] and any(matrix.holds(condition, versions) for condition in others)
+        return quirks[self.python_quirk] and any(matrix.holds(each, versions, self.distribution) for each in others)
 
     def covers(self, scenario_id: str) -> bool:
         """Whether this scenario must go wrong where the issue holds."""
@@ -90,11 +126,12 @@ class KnownIssue:
     def may_explain(self, scenario_id: str) -> bool:
         return bool(self._reached.fullmatch(scenario_id))
 
-    def max_gap(self, scenario_id: str, step: int | None = None) -> float:
+    def largest_gap(self, scenario_id: str, step: int | None = None) -> float:
         """Of the bounds that are given by scenario, the first that fits."""
         if step == 0 and self.max_initial_gap:
             return self.max_initial_gap
-        return next((bound for ids, bound in self.max_gaps if _pattern_of([ids]).fullmatch(scenario_id)), math.inf)
+        bounds = self.max_gap if isinstance(self.max_gap, dict) else {"*": self.max_gap}
+        return next(bound for ids, bound in bounds.items() if _pattern_of([ids]).fullmatch(scenario_id))
 
     @cached_property
     def packages(self) -> tuple[str, ...]:
@@ -103,11 +140,17 @@ class KnownIssue:
 
     @cached_property
     def _covered(self) -> re.Pattern[str]:
-        return _pattern_of(self.scenarios)
+        return _pattern_of(self.scenarios or ())
 
     @cached_property
     def _reached(self) -> re.Pattern[str]:
-        return _pattern_of([*self.scenarios, *self.may_hit])
+        return _pattern_of([*(self.scenarios or ()), *self.may_hit])
+
+
+class _IssueFile(Table, frozen=True):
+    issue: tuple[dict[str, Any], ...] = ()
+    hazard: tuple[dict[str, Any], ...] = ()  # format 1 alone has these
+    parts: dict[str, str] = {}  # noqa: RUF012
 
 
 def load_known_issues(matrix: Matrix, folder: Path | None = None) -> list[KnownIssue]:
@@ -115,86 +158,28 @@ def load_known_issues(matrix: Matrix, folder: Path | None = None) -> list[KnownI
     issues: dict[str, KnownIssue] = {}
     names = ["python", "torch", *matrix.distributions, *OTHER_PACKAGES]
     for path in sorted((folder or paths.scenarios()).rglob("known_issues.toml")):
-        with reading(path, FORMAT) as data:
-            parts = checked(data, "the file", {}, {"issue": list, "parts": dict}).get("parts", {})
-            texts(list(parts.values()), "[parts]")
-            for table in data.get("issue", []):
-                issue = _issue(table, names, parts)
-                if issues.setdefault(issue.id, issue) is not issue:
-                    raise ValueError(f"the id {issue.id!r} is used twice.")
+        for issue in read_known_issues(path, names):
+            if issues.setdefault(issue.id, issue) is not issue:
+                raise BadInput(f"{path}: the id {issue.id!r} is used twice. Rename one.")
     return list(issues.values())
+
+
+def read_known_issues(path: Path, names: Collection[str] = ()) -> list[KnownIssue]:
+    """`names` are the packages that a `when` may name. By default, any."""
+    with reading(path, FORMAT) as data:
+        file, issues = typed(data, _IssueFile), []
+        parsers = {
+            re.Pattern[str]: error_pattern,
+            Trigger: lambda value: parse_trigger(typed(value, tuple[str, ...]), file.parts),
+        }
+        for table in tables_of(file.issue, file.hazard):
+            when = table.get("when", [])
+            table["when"] = [when] if isinstance(when, dict) else when
+            issues.append(typed(table, KnownIssue, f"the issue {table.get('id', 'with no id')}", parsers))
+            for condition in issues[-1].when:
+                validate_condition(condition, names)
+        return issues
 
 
 def _pattern_of(ids: Sequence[str]) -> re.Pattern[str]:
     return re.compile("|".join(".*".join(map(re.escape, each.split("*"))) for each in ids) or "$^.")
-
-
-def _issue(table: Any, names: list[str], parts: Mapping[str, str]) -> KnownIssue:
-    where = f"the issue {table.get('id', 'with no id')}" if isinstance(table, dict) else "[[issue]]"
-    required = {**dict.fromkeys(("id", "title", "error", "cause", "workaround"), str), "when": object}
-    optional = {"scenarios": list, "may-hit": list, "status": str, "link": str, "device": str, "intended": bool}
-    optional.update(
-        {
-            "workaround-scenarios": list,
-            "shows-as": list,
-            "uses": list,
-            "trigger": list,
-            "common-error": bool,
-            "everyday": bool,
-        }
-    )
-    optional.update({"harm": str, "max-gap": object, "max-initial-gap": object, "nan": bool, "python-probe": str})
-    checked(table, where, required, optional)
-    for key, choices in (("harm", [harm.value for harm in Harm]), ("python-probe", list(PROBES))):
-        if table.get(key, choices[0]) not in choices:
-            raise ValueError(f"{key!r} in {where} cannot be {table[key]!r}. {did_you_mean(table[key], choices)}")
-    gaps = table["max-gap"] if isinstance(table.get("max-gap"), dict) else {"*": table.get("max-gap", 1)}
-    for bound in [*gaps.values(), table.get("max-initial-gap", 1)]:
-        if type(bound) not in (int, float) or not 0 < bound <= sys.float_info.max:
-            raise ValueError(f"'max-gap' in {where} must be a number above 0.")
-    if list(gaps)[-1:] != ["*"]:
-        raise ValueError(f"""'max-gap' in {where} must end with "*", the bound for every other scenario.""")
-    # A file from before harms has none. Where nothing says better, the worst is assumed.
-    harm = Harm.CHANGED if table.get("intended") else Harm.STOPS if "status" in table else Harm.WRONG_RESULTS
-    conditions = table["when"] if isinstance(table["when"], list) else [table["when"]]
-    if not all(isinstance(condition, dict) for condition in conditions):
-        raise ValueError(f"'when' in {where} must be a table of version ranges, or a list of them.")
-    if ("status" in table) == ("scenarios" in table) or table.get("status", "") not in (
-        "",
-        "uninstallable",
-        "broken-import",
-    ):
-        raise ValueError(f"{where} needs either scenarios, or a status of uninstallable or broken-import.")
-    if table.get("device", "cpu") not in ("cpu", "gpu"):
-        raise ValueError(f"'device' in {where} must be cpu or gpu.")
-    try:
-        error = re.compile(table["error"])
-    except re.error as problem:
-        raise ValueError(f"'error' in {where} is not a regular expression: {problem}.") from None
-    if error.search(""):
-        raise ValueError(f"'error' in {where} would excuse any failure. Give a part of the expected message.")
-    return KnownIssue(
-        id=table["id"],
-        title=table["title"],
-        when=tuple(parse_condition(condition, names) for condition in conditions),
-        error=error,
-        cause=table["cause"].strip(),
-        link=table.get("link", ""),
-        workaround=table["workaround"].strip(),
-        scenarios=texts(table.get("scenarios", []), where),
-        status=Status(table["status"]) if table.get("status") else None,
-        device=table.get("device", ""),
-        intended=table.get("intended", False),
-        may_hit=texts(table.get("may-hit", []), where),
-        harm=Harm(table.get("harm", harm)),
-        max_gaps=tuple((ids, float(bound)) for ids, bound in gaps.items()) if "max-gap" in table else (),
-        max_initial_gap=table.get("max-initial-gap"),
-        nan=table.get("nan", False),
-        workaround_scenarios=texts(table.get("workaround-scenarios", []), where),
-        python_probe=table.get("python-probe", ""),
-        shows_as=tuple(parse_shows_as(text, where) for text in texts(table.get("shows-as", []), where)),
-        uses=tuple(parse_use(text, where) for text in texts(table.get("uses", []), where)),
-        trigger=parse_trigger(texts(table.get("trigger", []), where), parts, where),
-        everyday=table.get("everyday", False),
-        common_error=table.get("common-error", False),
-    )

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.matrix.text import decoded
 from torchmatrix.results.files import write_atomically
 

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Collection, Mapping
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
+
+from torchmatrix.base.errors import did_you_mean
+
+ABSENT = "0"  # the version that stands for a package that is not installed
+Condition = Mapping[str, str]  # a `when`: a range for each package, all of which must be met
 
 
 def is_exact(wanted: str) -> bool:
@@ -19,25 +24,39 @@ def as_specifier(wanted: str) -> str:
 
 @functools.cache
 def admits(wanted: str, version: str) -> bool:
-    return SpecifierSet(as_specifier(wanted)).contains(Version(version).public, prereleases=True)
-
-
-def probes(ranges: Iterable[str]) -> list[str]:
-    """A version at each edge of these ranges, and one in each gap between edges, in ascending order."""
-    edges = [Version(clause.version.removesuffix(".*")) for r in ranges for clause in SpecifierSet(as_specifier(r))]
-    beyond = [Version(f"{edge.base_version}.0.0.1") for edge in edges]
-    next_series = [Version(".".join(map(str, [*edge.release[:-1], edge.release[-1] + 1]))) for edge in edges]
-    return [str(version) for version in sorted({Version("0.0.1"), *edges, *beyond, *next_series, Version("9999")})]
+    return _range(wanted).contains(Version(version).public)
 
 
 def overlaps(one: str, other: str) -> bool:
-    return any(admits(one, version) and admits(other, version) for version in probes([one, other]))
+    return not _range(one).is_disjoint(_range(other))
 
 
 def lies_within(inner: str, outer: str) -> bool:
-    return all(admits(outer, version) for version in probes([inner, outer]) if admits(inner, version))
+    return _range(inner).is_subset(_range(outer))
+
+
+@functools.cache
+def meets(version: str | None, wanted: str) -> bool:
+    """In a `when`, a | joins ranges of which any one will do, and only ==0 is met by a package that is absent."""
+    if version is None or version == ABSENT:
+        return version == ABSENT and f"=={ABSENT}" in wanted.split("|")
+    return any(admits(each, version) for each in wanted.split("|"))
+
+
+def validate_condition(condition: Condition, names: Collection[str] = ()) -> None:
+    """Raises ValueError for a range that is none, or for a package outside `names`, where those are given."""
+    for name, wanted in condition.items():
+        if names and name not in names:
+            raise ValueError(f"{name!r} is not a package of the matrix. {did_you_mean(name, names)}")
+        for each in wanted.split("|"):
+            SpecifierSet(each)
 
 
 @functools.cache
 def series(version: str) -> tuple[int, ...]:
     return (*Version(version).release, 0)[:2]
+
+
+@functools.cache
+def _range(wanted: str) -> SpecifierSet:
+    return SpecifierSet(as_specifier(wanted), prereleases=True)

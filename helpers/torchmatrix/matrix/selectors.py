@@ -11,7 +11,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from torchmatrix.errors import BadInput, did_you_mean
+from torchmatrix.base.errors import BadInput, did_you_mean
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix
 

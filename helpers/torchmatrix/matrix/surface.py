@@ -4,35 +4,28 @@ from __future__ import annotations
 
 import fnmatch
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
-from torchmatrix import paths
-from torchmatrix.matrix.toml_file import checked, reading, texts
+from torchmatrix.base import paths
+from torchmatrix.matrix.toml_file import Table, reading, typed
 
 FORMAT = 1
 
 
-@dataclass(frozen=True)
-class Surface:
-    library: str
+class Surface(Table, frozen=True):
+    library: str  # the name of its folder
     cell: str  # selectors
     parts: tuple[str, ...]  # dotted names of classes and methods
-    no_effect: Mapping[str, tuple[str, ...]]  # why it changes no weight, logged value or checkpoint -> patterns
-    out_of_reach: Mapping[str, tuple[str, ...]]  # why no scenario can check it here -> patterns
+    # Each maps a reason to the patterns of the names that it holds for.
+    no_effect: dict[str, tuple[str, ...]] = {}  # on any weight, logged value or checkpoint  # noqa: RUF012
+    out_of_reach: dict[str, tuple[str, ...]] = {}  # of any scenario  # noqa: RUF012
 
 
 def load_surfaces(folder: Path | None = None) -> list[Surface]:
     surfaces = []
     for path in sorted((folder or paths.scenarios()).glob("*/surface.toml")):
         with reading(path, FORMAT) as data:
-            checked(data, "the file", {"cell": str, "parts": list}, {"no-effect": dict, "out-of-reach": dict})
-            no_effect, out_of_reach = (
-                {why: texts(patterns, f"[{key}]") for why, patterns in data.get(key, {}).items()}
-                for key in ("no-effect", "out-of-reach")
-            )
-            parts = texts(data["parts"], "'parts'")
-            surfaces.append(Surface(path.parent.name, data["cell"], parts, no_effect, out_of_reach))
+            surfaces.append(typed({**data, "library": path.parent.name}, Surface))
     return surfaces
 
 

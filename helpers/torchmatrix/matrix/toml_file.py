@@ -1,16 +1,18 @@
-"""Reads the TOML files that people edit, and says exactly what is wrong with them."""
+"""Reads the TOML files that people edit into typed records."""
 
 from __future__ import annotations
 
-import numbers
+import difflib
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from torchmatrix.errors import BadInput, did_you_mean
+import msgspec
+
+from torchmatrix.base.errors import BadInput
 from torchmatrix.matrix.text import decoded
 
 if sys.version_info >= (3, 11):
@@ -18,18 +20,15 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+_Record = TypeVar("_Record")
 _MOST_PARTS = 100
 _LONG_KEY = re.compile(
     rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.){{0,200}}"|'[^'\n]{{0,200}}')[ \t]*){{{_MOST_PARTS}}}"""
 )
-_KINDS: dict[type, str] = {
-    str: "text in quotes",
-    list: "a list",
-    dict: "a table",
-    bool: "true or false",
-    int: "a whole number",
-}
-_KINDS[numbers.Real] = "a number"
+
+
+class Table(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
+    """The base of each record that a TOML table is read into."""
 
 
 def parse_toml(text: str) -> dict[str, Any]:
@@ -59,24 +58,28 @@ def reading(path: Path, newest_format: int) -> Iterator[dict[str, Any]]:
         raise BadInput(f"{path}: {error}") from None
 
 
-def checked(table: Any, where: str, required: Mapping[str, type], optional: Mapping[str, type]) -> dict[str, Any]:
-    """The table, once its keys and their types are right."""
-    if not isinstance(table, dict):
-        raise ValueError(f"{where} must be a table.")
-    kinds = {**required, **optional}
-    for key, value in table.items():
-        if key not in kinds:
-            raise ValueError(f"{where} has an unknown key {key!r}. {did_you_mean(key, kinds)}")
-        if not isinstance(value, kinds[key]):
-            raise ValueError(f"{key!r} in {where} must be {_KINDS.get(kinds[key], 'a date, without quotes')}.")
-    for key in required:
-        if key not in table:
-            raise ValueError(f"{where} needs the key {key!r}.")
-    return table
+def typed(
+    data: object, kind: type[_Record], where: str = "", parsers: Mapping[Any, Callable[[Any], Any]] | None = None
+) -> _Record:
+    """`data` as a `kind`, or a ValueError that names the key. `parsers` make the fields that msgspec does not know."""
+    try:
+        return msgspec.convert(data, kind, dec_hook=lambda field, value: (parsers or {})[field](value))
+    except msgspec.ValidationError as error:
+        unknown = re.findall(r"unknown field `(.*?)`", str(error))
+        keys = {key for table in Table.__subclasses__() for key in table.__struct_encode_fields__} - {*unknown}
+        near = [key for word in unknown for key in difflib.get_close_matches(word, keys, n=1)]
+        # An unquoted 2.10 is the number 2.1.
+        hint = "Put it in quotes." if re.match("Expected `str`, got `(float|int)`", str(error)) else "Correct it."
+        message = f"{str(error).replace('`$.', '`').rstrip('.')}. {f'Did you mean {near[0]}?' if near else hint}"
+        raise ValueError(f"{where}: {message}" if where else message) from None
 
 
-def texts(values: Any, where: str) -> tuple[str, ...]:
-    # An unquoted 2.10 would be read as the number 2.1.
-    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
-        raise ValueError(f"{where} must hold only text in quotes.")
-    return tuple(values)
+def error_pattern(text: str) -> re.Pattern[str]:
+    """The regular expression by which a failure's message is known."""
+    try:
+        pattern = re.compile(text)
+    except re.error as problem:
+        raise ValueError(f"It is not a regular expression: {problem}") from None
+    if pattern.search(""):
+        raise ValueError("It would fit any failure, and must hold a part of the expected message")
+    return pattern

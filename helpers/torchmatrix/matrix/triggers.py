@@ -1,4 +1,4 @@
-"""What a user's source must hold for a known issue to reach it. docs/results.md gives the notation."""
+"""What a user's code must hold for a known issue to reach it. docs/maintaining/known-issues.md has the notation."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from dataclasses import dataclass
 _SIGN = re.compile(
     r"(?P<maybe>maybe ?)?(?P<not>not )?"
     r"(?:def (?P<defined>\w+)(?:/(?P<arity>\d))?|(?P<set>\w+) = (?P<value>\S+)"
-    r"|(?P<name>[\w.]+|\*)(?:\((?P<call>.*)\))?)?"
+    r"|(?P<name>[\w.]+|\*)(?:\((?P<call>.*)\)(?: in (?P<within>\w+))?)?)?"
 )
-_CONDITION = re.compile(r"no (?P<absent>\w+)|(?P<argument>\w+)(?: (?P<test>==|!=|~|!~|>|%) (?P<operand>\S+))?")
+_CONDITION = re.compile(r"no (?P<absent>\w+)|(?P<argument>[\w.]+)(?: (?P<test>==|!=|~|!~|>|%) (?P<operand>\S+))?")
 
 
 @dataclass(frozen=True)
@@ -30,28 +30,30 @@ class Sign:
     value: object = None  # an assignment's, or a definition's number of parameters
     negated: bool = False
     only_maybe: bool = False
+    within: str = ""  # the function in which a call must stand
 
 
-Trigger = tuple[tuple[Sign, ...], ...]  # every part must hold, and any one sign of a part will do
+class Trigger(tuple[tuple[Sign, ...], ...]):
+    """Every part must hold, and any one sign of a part will do."""
 
 
-def parse_trigger(parts: Sequence[str], shared: Mapping[str, str], where: str) -> Trigger:
+def parse_trigger(parts: Sequence[str], shared: Mapping[str, str]) -> Trigger:
     """`shared` has the parts that a file names once, and uses as @name."""
 
     def signs(part: str) -> list[str]:
         texts = re.split(r"\s+\|\s+", part.strip())
         if unknown := next((text for text in texts if text.startswith("@") and text[1:] not in shared), None):
-            raise ValueError(f"{where} uses {unknown}, which [parts] does not hold.")
+            raise ValueError(f"It uses {unknown}, which [parts] does not hold")
         return [
             each
             for text in texts
             for each in re.split(r"\s+\|\s+", shared.get(text[1:], text) if text[:1] == "@" else text)
         ]
 
-    return tuple(tuple(_sign(text.strip(), where) for text in signs(part)) for part in parts)
+    return Trigger(tuple(_sign(text.strip()) for text in signs(part)) for part in parts)
 
 
-def _sign(text: str, where: str) -> Sign:
+def _sign(text: str) -> Sign:
     try:
         if not text or not (shape := _SIGN.fullmatch(text)):
             raise ValueError
@@ -61,10 +63,11 @@ def _sign(text: str, where: str) -> Sign:
         if shape["set"]:
             return Sign("assignment", shape["set"], (), ast.literal_eval(shape["value"]), *flags)
         if shape["call"] is not None:
-            return Sign("call", shape["name"], tuple(map(_test, filter(None, shape["call"].split(", ")))), None, *flags)
+            tests = tuple(map(_test, filter(None, shape["call"].split(", "))))
+            return Sign("call", shape["name"], tests, None, *flags, within=shape["within"] or "")
         return Sign("mention" if shape["name"] else "unseen", shape["name"] or "", (), None, *flags)
     except (ValueError, SyntaxError, re.error):
-        raise ValueError(f"{text!r} in {where} is no part of a trigger. Write it as Trainer(devices > 1).") from None
+        raise ValueError(f"{text!r} is no part of a trigger, as Trainer(devices > 1) is") from None
 
 
 def _test(text: str) -> ArgumentTest:

@@ -11,7 +11,7 @@ import pytest
 from torchmatrix.plugin.alone import TimingAlone
 from torchmatrix.plugin.launching import Launching
 from torchmatrix.plugin.machine import Machine
-from torchmatrix.plugin.recording import Recorder
+from torchmatrix.plugin.recording import OutcomeRecorder
 from torchmatrix.plugin.simulation import Simulation, simulate_gpus
 from torchmatrix.ranks import rank
 from torchmatrix.ranks.job import DEFAULT_TIMEOUT, Launcher
@@ -75,7 +75,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if hasattr(config, "workerinput"):
         plugins.append(TimingAlone())
     elif config.option.tm_record:
-        plugins.append(Recorder(config))
+        plugins.append(OutcomeRecorder(config))
     plugins.append(Launching(config, machine, plugins))
     for plugin in plugins:
         config.pluginmanager.register(plugin)

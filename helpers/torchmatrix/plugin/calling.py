@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import pytest
 
-from torchmatrix.hardware import Gpu
+from torchmatrix.machine.hardware import Gpu
 from torchmatrix.plugin import verdicts
 from torchmatrix.plugin.debugging import terminal_of
 from torchmatrix.plugin.machine import Machine

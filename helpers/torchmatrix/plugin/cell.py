@@ -16,13 +16,13 @@ from pathlib import Path
 import pytest
 from packaging.requirements import InvalidRequirement, Requirement
 
-from torchmatrix.blame import causes_of, import_blames_machine, with_cause
-from torchmatrix.hardware import find_gpus, simulated_gpus
 from torchmatrix.inject.gpus import simulated_count
+from torchmatrix.machine.blame import causes_of, import_blames_machine, with_cause
+from torchmatrix.machine.hardware import find_gpus, simulated_gpus
 from torchmatrix.plugin.gpu_trial import GpuProblem, try_gpus
 from torchmatrix.plugin.recording import append_event
 from torchmatrix.ranks.processes import die_with_parent, importing, skip_garbage_collection
-from torchmatrix.results.probes import PROBES
+from torchmatrix.results.quirks import QUIRKS
 
 
 def main() -> int:
@@ -35,7 +35,7 @@ def main() -> int:
         versions={"python": platform.python_version(), **_versions(list(orders["imports"]))},
         packages=_versions(orders["packages"]),
         declared={name: _declared_torch(name) for name in _versions(list(orders["imports"])) if name != "torch"},
-        probes={name: probe() for name, probe in PROBES.items()},
+        probes={name: probe() for name, probe in QUIRKS.items()},
     )
     with importing():
         for module in (module for modules in orders["imports"].values() for module in modules):

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from torchmatrix.hardware import Gpu, visibility_variables
+from torchmatrix.machine.hardware import Gpu, visibility_variables
 from torchmatrix.ranks.leases import lease_gpus
 
 _SECONDS = 300

@@ -13,8 +13,8 @@ from typing import Any
 
 import pytest
 
-from torchmatrix.errors import BadInput
-from torchmatrix.hardware import Gpu
+from torchmatrix.base.errors import BadInput
+from torchmatrix.machine.hardware import Gpu
 from torchmatrix.plugin import examples, planning, verdicts
 from torchmatrix.plugin.calling import CallingTest
 from torchmatrix.plugin.debugging import HAD_RANKS, PostMortems, terminal_of

@@ -8,9 +8,9 @@ from functools import cached_property
 
 import pytest
 
-from torchmatrix.hardware import Gpu, Inventory, find_gpus, simulated_gpus
 from torchmatrix.inject.gpus import simulated_count
-from torchmatrix.installed import torch_is_cpu_only
+from torchmatrix.machine.hardware import Gpu, GpuInventory, find_gpus, simulated_gpus
+from torchmatrix.machine.installed import torch_is_cpu_only
 from torchmatrix.ranks.job import Plan
 from torchmatrix.ranks.leases import lease_gpus
 from torchmatrix.ranks.supervisor import Observed
@@ -27,11 +27,11 @@ class Machine:
         self._required: int = config.option.tm_required_gpus
 
     @cached_property
-    def inventory(self) -> Inventory:
+    def inventory(self) -> GpuInventory:
         if self.device == "cpu":
-            return Inventory((), "the target is the CPU")
+            return GpuInventory((), "the target is the CPU")
         if self._unusable:
-            return Inventory((), self._unusable)
+            return GpuInventory((), self._unusable)
         return simulated_gpus(simulated_count()) if self.simulated else find_gpus()
 
     @property

@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from torchmatrix.errors import BadInput, did_you_mean
+from torchmatrix.base.errors import BadInput, did_you_mean
 from torchmatrix.plugin.machine import Machine
 from torchmatrix.plugin.runif import asked, unmet_by_accelerators, unmet_by_software
 from torchmatrix.ranks.job import Launcher, Plan, misuse_of

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from torchmatrix.blame import import_blames_machine, with_cause
+from torchmatrix.machine.blame import import_blames_machine, with_cause
 from torchmatrix.plugin.planning import UNTESTED
 from torchmatrix.results.record import Outcome
 
@@ -20,7 +20,7 @@ def append_event(path: str, event: str, **fields: Any) -> None:
         file.write(json.dumps({"event": event, **fields}, default=repr) + "\n")
 
 
-class Recorder:
+class OutcomeRecorder:
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._path = config, config.option.tm_record
         self._open: dict[str, dict[str, Any]] = {}

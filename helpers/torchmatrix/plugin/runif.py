@@ -15,8 +15,8 @@ import pytest
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from torchmatrix.errors import did_you_mean
-from torchmatrix.installed import installed_version, library_names, release_of
+from torchmatrix.base.errors import did_you_mean
+from torchmatrix.machine.installed import installed_version, library_names, release_of
 
 _FLAGS = ("bf16_cuda", "mpi", "standalone", "skip_windows", "linux_only", "slow", "tpu", "mps", "dynamo")
 # Lightning's keywords, and the distribution that each stands for.

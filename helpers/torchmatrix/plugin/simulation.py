@@ -13,12 +13,12 @@ from typing import Any
 
 import pytest
 
-from torchmatrix import paths
-from torchmatrix.errors import TorchmatrixError
+from torchmatrix.base import paths
+from torchmatrix.base.errors import TorchmatrixError
 from torchmatrix.inject import gpus
 from torchmatrix.inject.gpus import limits
 from torchmatrix.inject.gpus.building import native_part
-from torchmatrix.installed import require_served_torch
+from torchmatrix.machine.installed import require_served_torch
 from torchmatrix.plugin import verdicts
 from torchmatrix.ranks.diagnosis import RanksFailed
 from torchmatrix.ranks.pytest_internals import skip_at_the_test

@@ -7,10 +7,10 @@ from typing import Any
 
 import pytest
 
-from torchmatrix.blame import machine_cause
+from torchmatrix.machine.blame import machine_cause
 from torchmatrix.plugin.debugging import HAD_RANKS
 from torchmatrix.ranks.diagnosis import Diagnosis, RanksFailed, as_exception
-from torchmatrix.ranks.ending import Ending, Kind, gap_of
+from torchmatrix.ranks.ending import Ending, EndingKind, gap_of
 from torchmatrix.ranks.pytest_internals import skip_at_the_test
 from torchmatrix.results.files import to_json
 from torchmatrix.results.record import Evidence
@@ -33,9 +33,9 @@ def conclude(
     item.stash[EVIDENCE] = Evidence.CPU_STAND_IN if STAND_IN in merged else evidence
     if isinstance(verdict, Diagnosis):
         raise as_exception(verdict)
-    if verdict.kind is Kind.SKIPPED:
+    if verdict.kind is EndingKind.SKIPPED:
         raise skip_at_the_test(verdict.message)
-    if verdict.kind is Kind.XFAILED:
+    if verdict.kind is EndingKind.XFAILED:
         pytest.xfail(verdict.message)
 
 

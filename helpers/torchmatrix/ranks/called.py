@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from torchmatrix.ranks.ending import Ending, Kind, ending_with
+from torchmatrix.ranks.ending import Ending, EndingKind, ending_with
 from torchmatrix.ranks.job import Job
 from torchmatrix.ranks.presence import Presence, end_as_an_interpreter, leave_the_server
 from torchmatrix.ranks.server import RunRank
@@ -78,7 +78,7 @@ def _attempt(run: Callable[[], None], stage: Sequence[str]) -> Ending:
         run()
     except BaseException as error:
         if pytest := sys.modules.get("pytest"):
-            for kind, outcome in ((Kind.SKIPPED, pytest.skip), (Kind.XFAILED, pytest.xfail)):
+            for kind, outcome in ((EndingKind.SKIPPED, pytest.skip), (EndingKind.XFAILED, pytest.xfail)):
                 if isinstance(error, outcome.Exception):
                     return Ending(kind, str(error))
         frames = error.__traceback__
@@ -86,7 +86,7 @@ def _attempt(run: Callable[[], None], stage: Sequence[str]) -> Ending:
             frames = frames.tb_next
         message = "".join(traceback.format_exception_only(type(error), error)).strip()
         return ending_with(error, message, "".join(traceback.format_exception(type(error), error, frames)), stage[-1])
-    return Ending(Kind.PASSED)
+    return Ending(EndingKind.PASSED)
 
 
 def _store_value(presence: Presence, value: object) -> None:

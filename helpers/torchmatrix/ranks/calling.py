@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from torchmatrix.hardware import Gpu, find_gpus, simulated_gpus, visible_gpus
 from torchmatrix.inject.gpus import simulated_count
-from torchmatrix.installed import torch_is_cpu_only
+from torchmatrix.machine.hardware import Gpu, find_gpus, simulated_gpus, visible_gpus
+from torchmatrix.machine.installed import torch_is_cpu_only
 from torchmatrix.ranks import called, covering, processes, variables, warned
 from torchmatrix.ranks.debugging import Terminal
 from torchmatrix.ranks.diagnosis import Diagnosis, as_exception, diagnose
-from torchmatrix.ranks.ending import Kind
+from torchmatrix.ranks.ending import EndingKind
 from torchmatrix.ranks.job import DEFAULT_TIMEOUT, Job, Launcher, Plan, misuse_of
 from torchmatrix.ranks.leases import lease_gpus, lease_port
 from torchmatrix.ranks.server import TORCH_PRELOAD, ForkServer
@@ -98,7 +98,7 @@ def _conclude(seen: Observed, plan: Plan) -> None:
     if isinstance(verdict := diagnose(seen, plan.timeout), Diagnosis):
         raise as_exception(verdict, with_detail=True)
     if verdict.declined:
-        getattr(sys.modules["pytest"], "skip" if verdict.kind is Kind.SKIPPED else "xfail")(verdict.message)
+        getattr(sys.modules["pytest"], "skip" if verdict.kind is EndingKind.SKIPPED else "xfail")(verdict.message)
     for each in warned.as_warnings(seen.warned):
         warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
 

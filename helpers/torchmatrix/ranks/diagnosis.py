@@ -7,8 +7,8 @@ import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from torchmatrix.ranks.ending import Ending, Kind
-from torchmatrix.ranks.stacks import Stack, parse_dump
+from torchmatrix.ranks.ending import Ending, EndingKind
+from torchmatrix.ranks.stacks import CallStack, parse_dump
 from torchmatrix.ranks.supervisor import Observed, RankState
 from torchmatrix.ranks.warned import loaded_classes
 from torchmatrix.results.record import Gap, Outcome, RankFailure
@@ -101,7 +101,11 @@ def _failure(bad: Sequence[tuple[RankState, Ending]], waiting: Sequence[RankStat
     sections += [f"{name_ranks(ranks)} had not finished: in {stack.place}" for stack, ranks in _grouped(waiting)]
     first = causes[0][1]
     outcome = (
-        Outcome.ERROR if first.blames_machine else Outcome.CRASHED if first.kind is Kind.CRASHED else Outcome.FAILED
+        Outcome.ERROR
+        if first.blames_machine
+        else Outcome.CRASHED
+        if first.kind is EndingKind.CRASHED
+        else Outcome.FAILED
     )
     gap = max((ending.gap for _, ending in causes if ending.gap), key=lambda gap: gap.severity, default=None)
     return Diagnosis(outcome, titles[0], "\n\n".join(filter(None, sections)), failures, first.exception, gap)
@@ -136,9 +140,9 @@ def _hang(headline: str, stuck: Sequence[RankState], seen: Observed, finished_me
     return Diagnosis(outcome, f"{headline}; {'; '.join(places)}", "\n\n".join(sections), failures)
 
 
-def _grouped(states: Sequence[RankState]) -> list[tuple[Stack, list[int]]]:
+def _grouped(states: Sequence[RankState]) -> list[tuple[CallStack, list[int]]]:
     """Ranks whose main threads are in the same place, the smallest group first."""
-    groups: dict[object, tuple[Stack, list[int]]] = {}
+    groups: dict[object, tuple[CallStack, list[int]]] = {}
     for state in states:
         stack = parse_dump(state.stack)
         groups.setdefault(stack.main, (stack, []))[1].append(state.rank)

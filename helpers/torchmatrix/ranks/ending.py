@@ -8,7 +8,7 @@ import signal
 import time
 from dataclasses import dataclass, field
 
-from torchmatrix.blame import is_machine_fault, machine_cause, with_cause
+from torchmatrix.machine.blame import is_machine_fault, machine_cause, with_cause
 from torchmatrix.ranks.warned import classes_of
 from torchmatrix.results.record import Gap
 
@@ -21,7 +21,7 @@ _LOST_PEER = re.compile(
 )
 
 
-class Kind(str, enum.Enum):
+class EndingKind(str, enum.Enum):
     PASSED = "passed"
     FAILED = "failed"
     SKIPPED = "skipped"
@@ -32,7 +32,7 @@ class Kind(str, enum.Enum):
 
 @dataclass(frozen=True)
 class Ending:
-    kind: Kind
+    kind: EndingKind
     message: str = ""
     detail: str = ""
     exception: str = ""  # "module:class" of the exception and of each of its bases, separated by spaces
@@ -41,11 +41,11 @@ class Ending:
 
     @property
     def bad(self) -> bool:
-        return self.kind in (Kind.FAILED, Kind.CRASHED, Kind.ERROR)
+        return self.kind in (EndingKind.FAILED, EndingKind.CRASHED, EndingKind.ERROR)
 
     @property
     def declined(self) -> bool:
-        return self.kind in (Kind.SKIPPED, Kind.XFAILED)
+        return self.kind in (EndingKind.SKIPPED, EndingKind.XFAILED)
 
     @property
     def lost_peer(self) -> bool:
@@ -54,7 +54,7 @@ class Ending:
 
     @property
     def blames_machine(self) -> bool:
-        return self.kind is Kind.ERROR or (
+        return self.kind is EndingKind.ERROR or (
             "builtins:AssertionError" not in self.exception and is_machine_fault(self.message)
         )
 
@@ -63,9 +63,9 @@ def ending_with(error: BaseException | None, message: str, detail: str, when: st
     """Of a rank that has failed in its "setup", "call" or "teardown"."""
     detail, at = _shorten(detail, _LONGEST_DETAIL), at or time.time()
     if isinstance(error, SystemExit):
-        return Ending(Kind.CRASHED, f"called sys.exit({error.code!r}) before the test ended", detail, at=at)
+        return Ending(EndingKind.CRASHED, f"called sys.exit({error.code!r}) before the test ended", detail, at=at)
     machine = "" if error is None else machine_cause(error)
-    kind = Kind.ERROR if when == "setup" or machine else Kind.FAILED
+    kind = EndingKind.ERROR if when == "setup" or machine else EndingKind.FAILED
     classes, gap = ("", None) if error is None else (classes_of(type(error)), gap_of(error))
     return Ending(kind, _shorten(with_cause(message, machine), _LONGEST_MESSAGE), detail, classes, at, gap)
 

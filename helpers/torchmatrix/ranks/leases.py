@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from torchmatrix.hardware import Gpu
+from torchmatrix.machine.hardware import Gpu
 
 if sys.platform != "win32":
     import fcntl

@@ -18,7 +18,7 @@ from typing import Any
 import psutil
 
 from torchmatrix.inject.gpus import driver_is_started
-from torchmatrix.keeper import children, signal_when_parent_dies
+from torchmatrix.machine.keeper import children, signal_when_parent_dies
 
 if sys.platform != "win32":
     import resource

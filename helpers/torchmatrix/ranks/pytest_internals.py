@@ -67,10 +67,6 @@ def stop_capturing(config: pytest.Config) -> list[int]:
     return descriptors
 
 
-def has_option(parser: Any, name: str) -> bool:
-    return any(name in option.names() for group in (*parser._groups, parser._anonymous) for option in group.options)
-
-
 def skip_at_the_test(reason: str) -> BaseException:
     """A skip that is reported at the test's own line, and not at the plugin's."""
     return pytest.skip.Exception(reason, _use_item_location=True)

@@ -14,7 +14,7 @@ import pytest
 
 from torchmatrix.ranks import examples, fixtures, processes, pytest_internals
 from torchmatrix.ranks.debugging import RankDebugger
-from torchmatrix.ranks.ending import Ending, Kind, ending_with
+from torchmatrix.ranks.ending import Ending, EndingKind, ending_with
 from torchmatrix.ranks.job import Job, Launcher, PytestOrders
 from torchmatrix.ranks.presence import Presence, end_as_an_interpreter, leave_the_server
 from torchmatrix.ranks.wire import Wire
@@ -67,7 +67,7 @@ class Rank:
         presence.settle_in(pytest_internals.stop_capturing(config), config.pluginmanager.has_plugin("warnings"))
         inherited = len(item.user_properties)
         ending = self._phase(item, "setup", lambda: self._set_up(item))
-        if ending.kind is Kind.PASSED:
+        if ending.kind is EndingKind.PASSED:
             presence.send("running")
             ending = self._phase(item, "call", lambda: item.ihook.pytest_runtest_call(item=item))
         tear_down = functools.partial(self._phase, item, "teardown", lambda: _tear_down(item))
@@ -94,7 +94,7 @@ class Rank:
             ending = _ending(report, call)
         except BaseException:  # an exception so odd that pytest cannot describe it
             name = call.excinfo.typename if call.excinfo else "pytest"
-            return Ending(Kind.FAILED, f"{name} (it cannot be printed)", traceback.format_exc())
+            return Ending(EndingKind.FAILED, f"{name} (it cannot be printed)", traceback.format_exc())
         if self.test.post_mortem and call.excinfo and ending.bad and not ending.lost_peer:
             self._debugger().post_mortem(call.excinfo.tb, ending.detail)
         return ending
@@ -184,12 +184,12 @@ def _tear_down(item: pytest.Item) -> None:
 def _ending(report: pytest.TestReport, call: pytest.CallInfo[Any]) -> Ending:
     error = call.excinfo
     if error and error.errisinstance(pytest.xfail.Exception):
-        return Ending(Kind.XFAILED, str(error.value), at=call.stop)
+        return Ending(EndingKind.XFAILED, str(error.value), at=call.stop)
     if report.skipped:
         reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
-        return Ending(Kind.SKIPPED, reason.removeprefix("Skipped: "), at=call.stop)
+        return Ending(EndingKind.SKIPPED, reason.removeprefix("Skipped: "), at=call.stop)
     if report.passed:
-        return Ending(Kind.PASSED)
+        return Ending(EndingKind.PASSED)
     crash = getattr(report.longrepr, "reprcrash", None)
     message = crash.message if crash else error.exconly() if error else report.longreprtext
     return ending_with(error.value if error else None, message, report.longreprtext, call.when, call.stop)

@@ -28,7 +28,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from torchmatrix.keeper import adopt_orphans, kill_descendants
+from torchmatrix.machine.keeper import adopt_orphans, kill_descendants
 from torchmatrix.ranks import launchers, processes
 from torchmatrix.ranks.job import Job, Launcher
 from torchmatrix.ranks.wire import Message, Wire, attach

@@ -25,7 +25,7 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Stack:
+class CallStack:
     main: tuple[Frame, ...] = ()  # outermost first
     others: tuple[Frame, ...] = ()  # the innermost frame of each other thread
 
@@ -41,16 +41,16 @@ class Stack:
         return "\n".join([*lines, *(f"  another thread is in{str(frame)[1:]}" for frame in self.others)])
 
 
-def parse_dump(dump: str) -> Stack:
+def parse_dump(dump: str) -> CallStack:
     threads = [
         [Frame(file, int(line), function) for file, line, function in _FRAME.findall(block)]
         for block in re.split(r"^(?:Current thread|Thread) 0x.*$", dump, flags=re.MULTILINE)[1:]
     ]
     threads = [frames for frames in threads if frames]
     if not threads:
-        return Stack()
+        return CallStack()
     main = next((frames for frames in threads if any(_HARNESS.search(f.file) for f in frames)), threads[-1])
     # From the innermost frame that is not pytest's, out to where pytest called it.
     start = next((index for index, frame in enumerate(main) if not _HARNESS.search(frame.file)), 0)
     end = next((index for index in range(start + 1, len(main)) if _HARNESS.search(main[index].file)), len(main))
-    return Stack(tuple(reversed(main[start:end])), tuple(frames[0] for frames in threads if frames is not main))
+    return CallStack(tuple(reversed(main[start:end])), tuple(frames[0] for frames in threads if frames is not main))

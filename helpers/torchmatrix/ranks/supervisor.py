@@ -13,10 +13,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from torchmatrix.clock import TICK, RunningClock
+from torchmatrix.machine.clock import TICK, RunningClock
 from torchmatrix.ranks import covering
 from torchmatrix.ranks.debugging import Prompts, Terminal
-from torchmatrix.ranks.ending import Ending, Kind, describe_exit
+from torchmatrix.ranks.ending import Ending, EndingKind, describe_exit
 from torchmatrix.ranks.job import Job
 from torchmatrix.ranks.output import RankOutput
 from torchmatrix.ranks.server import ForkServer
@@ -299,15 +299,19 @@ class Supervisor:
             state.stack = self._read_stack(state)
             # No library kills itself so. It is the kernel, a person, or this supervisor after a skip.
             from_outside = message["status"] == -signal.SIGKILL and not state.released
-            kind, hint = (Kind.ERROR, ", from outside: memory may have run out") if from_outside else (Kind.CRASHED, "")
+            kind, hint = (
+                (EndingKind.ERROR, ", from outside: memory may have run out")
+                if from_outside
+                else (EndingKind.CRASHED, "")
+            )
             state.teardown = Ending(kind, f"{how}{hint}")
             if not state.joined:
                 state.ending = state.ending or Ending(
-                    Kind.ERROR, f"{how} before it reached the test", self._launch_log()
+                    EndingKind.ERROR, f"{how} before it reached the test", self._launch_log()
                 )
             state.ending = state.ending or Ending(kind, f"{how} before the test ended{hint}")
 
 
 def _ending(message: Message) -> Ending:
     fields = message["ending"]
-    return Ending(**{**fields, "kind": Kind(fields["kind"]), "gap": fields["gap"] and Gap(**fields["gap"])})
+    return Ending(**{**fields, "kind": EndingKind(fields["kind"]), "gap": fields["gap"] and Gap(**fields["gap"])})

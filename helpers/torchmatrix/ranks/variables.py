@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-from torchmatrix.hardware import Gpu, visibility_variables
+from torchmatrix.machine.hardware import Gpu, visibility_variables
 
 LEASED = "TORCHMATRIX_LEASED_GPUS"  # how many a rank's test holds, which ranks that it starts itself then use
 _OF_TORCHRUN = re.compile(r"((LOCAL_|GROUP_|NODE_|ROLE_)?(RANK|WORLD_SIZE)|ROLE_NAME|TORCHELASTIC_\w+)$")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.readers.listing import NAME, Listing
 
 _SPEC = re.compile(rf"(?:\S+::)?({NAME})\s*(?:\[(.*)\]|(.*))")

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.matrix.ranges import overlaps
 from torchmatrix.readers.conda import read_spec
 from torchmatrix.readers.listing import DOCKERFILE, Entry, Listing

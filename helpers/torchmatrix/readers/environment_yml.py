@@ -6,7 +6,7 @@ import re
 
 import yaml
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.readers.conda import read_spec
 from torchmatrix.readers.listing import Listing
 from torchmatrix.readers.requirements import RequirementsReader

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.readers.logs import telling_lines
 from torchmatrix.readers.recognise import read_stack

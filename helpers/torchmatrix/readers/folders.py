@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.readers.pasted_text import read_text
 from torchmatrix.readers.stack import NAMES_NONE, Stack
 

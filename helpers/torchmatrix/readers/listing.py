@@ -13,7 +13,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 
 NAME = r"[a-z0-9][a-z0-9._-]*"
 FROZEN, LOCK, PROJECT, REPORT = "a frozen list", "a lock", "a project file", "an environment report"  # some kinds

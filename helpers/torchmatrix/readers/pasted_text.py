@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.matrix.text import decoded
 
 LARGEST = 20 * 10**6

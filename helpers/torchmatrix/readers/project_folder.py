@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
+import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from torchmatrix.errors import BadInput
-from torchmatrix.matrix.toml_file import checked, parse_toml, texts
+from torchmatrix.base.errors import BadInput
+from torchmatrix.matrix.toml_file import Table, parse_toml, typed
 from torchmatrix.readers.pasted_text import read_text
+from torchmatrix.readers.projects import dependency_groups
 from torchmatrix.readers.whole_lists import read_whole_list
 
 _OF_AN_EXTRA = re.compile(r'extra == "([^"]*)"')
-_SETTINGS = {"cells": list, "with": list, "extras": list, "pytest-args": list, "target": str}
 _FILES = ("requirements-{}.txt", "requirements_{}.txt", "{}-requirements.txt", "requirements/{}.txt")
-_MOST_GROUPS = 200
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,12 @@ class Declared:
         return list(dict.fromkeys(found))
 
 
-@dataclass(frozen=True)
-class ProjectSettings:
+class ProjectSettings(Table, frozen=True):
+    """[tool.torchmatrix]."""
+
     cells: tuple[str, ...] = ()  # each holds selectors
-    also: tuple[str, ...] = ()
-    extras: tuple[str, ...] | None = None  # None for those that are named for tests
+    also: tuple[str, ...] = msgspec.field(default=(), name="with")
+    extras: Optional[tuple[str, ...]] = None  # None for those that are named for tests  # noqa: UP045
     pytest_args: tuple[str, ...] = ()
     target: str = ""
 
@@ -77,11 +78,11 @@ def read_project_folder(path: Path) -> ProjectFolder:
     try:
         data = parse_toml(read_text(file)) if file.is_file() else {}
         project = _table(data, "project")
-        dynamic = {"dependencies", "optional-dependencies"} & {*texts(project.get("dynamic", []), "dynamic")}
+        dynamic = {"dependencies", "optional-dependencies"} & typed(project.get("dynamic", []), set[str], "dynamic")
         name = str(canonicalize_name(str(project.get("name") or path.name)))
-        requirements = texts(project.get("dependencies", []), "dependencies")
-        declared = Declared(name, str(project.get("requires-python", "")), requirements, dict(_groups(data, name)))
-        settings = _settings(_table(_table(data, "tool"), "torchmatrix"))
+        requirements = typed(project.get("dependencies", []), tuple[str, ...], "dependencies")
+        declared = Declared(name, str(project.get("requires-python", "")), requirements, _groups(data))
+        settings = typed(_table(_table(data, "tool"), "torchmatrix"), ProjectSettings, "[tool.torchmatrix]")
     except ValueError as error:
         raise BadInput(f"{file}: {error}") from None
     builds = has_setup or "build-system" in data
@@ -121,25 +122,15 @@ def requirement_in(text: str, where: str) -> Requirement:
         raise BadInput(f"{text!r} in {where} is not a requirement. Write it as name or 'name>=1.2'.") from None
 
 
-def _groups(data: Mapping[str, Any], own_name: str) -> Iterator[tuple[str, list[str]]]:
+def _groups(data: Mapping[str, Any]) -> dict[str, list[str]]:
+    extras = typed(_table(_table(data, "project"), "optional-dependencies"), dict[str, list[str]], "the extras")
+    poetry = _table(_table(_table(data, "tool"), "poetry"), "group")
+    by_name_alone = {name: _table(group, "dependencies") for name, group in poetry.items()}
     merged: dict[str, list[str]] = {}
-    tables = (_table(_table(data, "project"), "optional-dependencies"), _table(data, "dependency-groups"))
-    for name, items in (pair for table in tables for pair in list(table.items())[:_MOST_GROUPS]):
-        if not isinstance(items, list):
-            raise ValueError(f"the extra or group {name} must be a list.")
-        lines = [f"{own_name}[{each.get('include-group')}]" if isinstance(each, dict) else each for each in items]
-        merged.setdefault(canonicalize_name(name), []).extend(texts(lines, f"the extra or group {name}"))
-    for name, group in _table(_table(_table(data, "tool"), "poetry"), "group").items():
-        merged.setdefault(canonicalize_name(name), []).extend(_table(group, "dependencies"))  # by name alone
-    yield from merged.items()
-
-
-def _settings(table: Any) -> ProjectSettings:
-    where = "[tool.torchmatrix]"
-    checked(table, where, {}, _SETTINGS)
-    lists = {key: texts(table.get(key, []), f"{key!r} in {where}") for key in _SETTINGS if key != "target"}
-    extras = lists["extras"] if "extras" in table else None
-    return ProjectSettings(lists["cells"], lists["with"], extras, lists["pytest-args"], table.get("target", ""))
+    for groups in (extras, dict(dependency_groups(data)), by_name_alone):
+        for name, requirements in groups.items():
+            merged.setdefault(canonicalize_name(name), []).extend(requirements)
+    return merged
 
 
 def _table(data: Any, key: str) -> Mapping[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import re
@@ -9,13 +10,18 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from packaging.dependency_groups import resolve_dependency_groups
+from packaging.errors import ExceptionGroup
 from packaging.utils import canonicalize_name
 
-from torchmatrix.errors import BadInput, did_you_mean
+from torchmatrix.base.errors import BadInput, did_you_mean
+from torchmatrix.matrix.ranges import as_specifier
 from torchmatrix.matrix.toml_file import parse_toml
 from torchmatrix.readers.conda import index_name, read_spec
 from torchmatrix.readers.listing import LOCK, PROJECT, Listing
 from torchmatrix.readers.requirements import RequirementsReader
+
+_MOST_GROUPS = 200
 
 
 def read_json(listing: Listing, text: str) -> bool:
@@ -129,9 +135,20 @@ def _read_pixi(listing: Listing, tables: Any, where: str) -> None:
             _read_poetry_entry(listing, name, wanted, where)
 
 
+def dependency_groups(data: Any) -> Iterator[tuple[str, list[str]]]:
+    """Each with the requirements of the groups that it includes."""
+    if len(groups := _table(data, "dependency-groups")) > _MOST_GROUPS:
+        raise BadInput(f"The project has over {_MOST_GROUPS} dependency groups. Give a file with fewer.")
+    for name in groups:
+        try:
+            yield name, list(resolve_dependency_groups(groups, name))
+        except ExceptionGroup:  # a faulty line, such as PDM's "-e .", is refused only by whoever needs it
+            yield name, [line for line in _list(groups, name) if isinstance(line, str)]
+
+
 def _groups(data: Any) -> Iterator[tuple[str, Any]]:
     yield from _table(data, "project", "optional-dependencies").items()
-    yield from _table(data, "dependency-groups").items()
+    yield from dependency_groups(data)
     for name, group in _table(data, "tool", "poetry", "group").items():
         yield name, _table(group, "dependencies")
 
@@ -150,7 +167,8 @@ def _read_group(listing: Listing, data: Any, group: Any, where: str) -> None:
 
 
 def _read_poetry_entry(listing: Listing, name: str, entry: Any, where: str) -> None:
-    python = re.sub(r"([<>=!~]+)([^,]+)", r"python_full_version\1'\2'", _poetry_range(_text(entry, "python")))
+    python = _text(entry, "python") and _poetry_range(_text(entry, "python"), where)
+    python = re.sub(r"([<>=!~]+)([^,]+)", r"python_full_version\1'\2'", python)
     platform = _text(entry, "platform") and f"sys_platform == '{_text(entry, 'platform')}'"
     markers = [_text(entry, "markers") or _text(entry, "marker"), python.replace(",", " and "), platform]
     marker = " and ".join(f"({each})" for each in markers if each)
@@ -159,23 +177,23 @@ def _read_poetry_entry(listing: Listing, name: str, entry: Any, where: str) -> N
         return
     wanted = str(entry) if isinstance(entry, (str, int, float)) else _text(entry, "version")
     if "|" not in wanted:
-        listing.add(name, _poetry_range(wanted), where, marker)
+        with contextlib.suppress(*([] if listing.matters(name) else [BadInput])):
+            listing.add(name, wanted and _poetry_range(wanted[:200], where), where, marker)
     elif name != "python" and listing.matters(name):
         raise BadInput(f"{where} gives {name} a choice of ranges. Keep one of them, or give poetry.lock.")
 
 
-def _poetry_range(text: str) -> str:
-    clauses = []
-    for operator, version in re.findall(r"([<>=!~^]*) ?([^\s,<>=!~^]+)", " ".join(text[:200].split())):
-        release = re.match(r"\d+(\.\d+)*", version)
-        if operator in ("^", "~") and release:
-            numbers = [int(part) for part in release[0].split(".")]
-            place = next((i for i, n in enumerate(numbers) if n), len(numbers)) if operator == "^" else 1
-            place = min(place, len(numbers) - 1)
-            clauses += [f">={version}", "<" + ".".join(map(str, [*numbers[:place], numbers[place] + 1]))]
-        elif version != "*":
-            clauses.append(f"{operator if operator not in ('', '=') else '=='}{version}")
-    return ",".join(clauses)
+def _poetry_range(text: str, where: str) -> str:
+    """As a standard specifier."""
+    from poetry.core.constraints.version import parse_constraint  # it is slow to import, and few files need it
+
+    try:
+        wanted = parse_constraint(text.lower())
+    except ValueError:
+        raise BadInput(f"{where}: {text[:40]!r} is not a range of versions. Write it as ^1.2 or ==1.2.3.") from None
+    if "|" in str(wanted):  # as for >=2,!=2.1.0
+        return text
+    return "" if wanted.is_any() else as_specifier(str(wanted))
 
 
 def _lowered(value: Any) -> Any:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from torchmatrix.catalogue.settings import Settings, load_settings
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
+from torchmatrix.catalogue.settings import CatalogueSettings, load_settings
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.known_issues import OTHER_PACKAGES
 from torchmatrix.readers.dockerfile import read_dockerfile
@@ -86,7 +86,7 @@ def read_current_environment(matrix: Matrix) -> Stack:
     return dataclasses.replace(settle(listing, subjects), complete=True, platforms=platforms)
 
 
-def _minor_names(settings: Settings) -> set[str]:
+def _minor_names(settings: CatalogueSettings) -> set[str]:
     return {"pip", *settings.companions, *settings.others, *settings.not_judged}
 
 

@@ -10,7 +10,7 @@ from typing import Any, Optional
 
 import msgspec
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.matrix.text import decoded
 from torchmatrix.results.files import write_atomically
 from torchmatrix.results.scrub import scrub

@@ -7,7 +7,7 @@ import urllib.parse
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.readers.conda import index_name, read_spec
 from torchmatrix.readers.listing import FROZEN, NAME, Listing
 from torchmatrix.readers.pasted_text import LARGEST, read_text

@@ -14,8 +14,8 @@ import msgspec
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from torchmatrix import paths
-from torchmatrix.errors import BadInput
+from torchmatrix.base import paths
+from torchmatrix.base.errors import BadInput
 from torchmatrix.results.files import FORMAT
 from torchmatrix.results.measurements import number
 from torchmatrix.results.own_files import is_of_a_report

@@ -9,7 +9,7 @@ import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.readers.listing import Listing
 from torchmatrix.readers.projects import read_project
 from torchmatrix.readers.requirements import RequirementsReader, numbered_lines

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.version import InvalidVersion, Version
 
-from torchmatrix.errors import BadInput
-from torchmatrix.matrix.ranges import admits, as_specifier, is_exact, overlaps, probes
+from torchmatrix.base.errors import BadInput
+from torchmatrix.matrix.ranges import admits, as_specifier, is_exact, overlaps
 from torchmatrix.readers.listing import LOCK, Entry, Listing
 
 NAMES_NONE = "names none of"  # in the message for a file that is about other packages
@@ -32,11 +32,11 @@ _PLATFORM = {
 class Stack:
     source: str
     found: Mapping[str, str]  # name -> an exact version without its local part, a specifier, or "" for any
+    listing: Listing  # with the minor packages too
     resolved: bool = True  # it shows what is or will be installed, not what is asked for
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()  # why no result can speak for it
     complete: bool = False  # what it does not hold is not installed, which a file cannot promise
-    listing: Listing | None = None  # with the minor packages too
     platforms: tuple[str, ...] = ()  # those that it shows, beside the one that the results are for
 
     @property
@@ -96,9 +96,7 @@ def settle(listing: Listing, subjects: Collection[str], python: str = "") -> Sta
             f"{listing.source} {NAMES_NONE} {', '.join(subjects)}{platform}. {hints}"
             "Give a requirements file, a lock, a conda environment, or the output of `pip freeze`."
         )
-    return Stack(
-        f"{listing.source} ({listing.kind})", found, listing.resolved, tuple(notes), tuple(doubts), False, listing
-    )
+    return Stack(f"{listing.source} ({listing.kind})", found, listing, listing.resolved, tuple(notes), tuple(doubts))
 
 
 def in_order_of_use(pythons: Sequence[str]) -> list[str]:
@@ -134,7 +132,7 @@ def _combine(entries: Sequence[Entry]) -> str | None:
     exact = next((c.version for c in clauses if c.operator == "==" and not c.version.endswith("*")), None)
     if exact:
         return exact if admits(wanted, exact) else None
-    return wanted if any(admits(wanted, version) for version in probes([wanted])) else None
+    return wanted if overlaps(wanted, wanted) else None
 
 
 def _bound(clause: object) -> tuple[bool, str]:

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.readers.listing import Entry, Listing
 from torchmatrix.readers.pasted_text import read_text
 from torchmatrix.readers.recognise import read_into

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from packaging.version import InvalidVersion
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.repeat import repeat_command
 from torchmatrix.matrix.selectors import selectors_for

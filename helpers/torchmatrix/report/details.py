@@ -11,7 +11,7 @@ from markupsafe import Markup, escape
 from torchmatrix.report.commands import commands_for
 from torchmatrix.report.grids import Report
 from torchmatrix.report.rendering import render
-from torchmatrix.report.squares import Run, Square
+from torchmatrix.report.squares import Square, SquareRun
 from torchmatrix.report.titles import title_of
 from torchmatrix.results.record import Evidence, Outcome, RankFailure, Result, Scenario, Status
 
@@ -19,7 +19,7 @@ _ORDER = ("failed", "hung", "crashed", "error", "known-issue", "passed", "unsupp
 
 
 @dataclass(frozen=True)
-class Group:
+class OutcomeGroup:
     label: str
     scenarios: list[Scenario]
     open: bool
@@ -43,7 +43,7 @@ class Details:
     def numbers(self, features: Iterable[str]) -> str:
         return " ".join(str(self._numbers[name]) for name in features if name in self._numbers)
 
-    def groups(self, run: Run) -> list[Group]:
+    def groups(self, run: SquareRun) -> list[OutcomeGroup]:
         """What never counts stands apart, so that each group's size is the number that the square shows."""
         counted = {each.id for each in run.counted()}
         groups: dict[str, list[Scenario]] = {label: [] for label in (*_ORDER, "")}
@@ -51,12 +51,12 @@ class Details:
             outcome = Outcome.PASSED if each.agreed else each.outcome
             groups[outcome.value if each.id in counted else ""].append(each)
         return [
-            Group(label or "not counted: timings, or on other hardware", own, label in _ORDER[:4])
+            OutcomeGroup(label or "not counted: timings, or on other hardware", own, label in _ORDER[:4])
             for label, own in groups.items()
             if own
         ]
 
-    def items(self, group: Group) -> Markup:
+    def items(self, group: OutcomeGroup) -> Markup:
         """A large report has a million of these, which a template would take minutes over."""
         return Markup("\n".join(map(self._item, group.scenarios)))
 

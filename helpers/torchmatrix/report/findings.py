@@ -7,6 +7,7 @@ import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
+from torchmatrix.base.wording import count
 from torchmatrix.matrix.known_issues import Harm
 from torchmatrix.report import trends
 from torchmatrix.report.grids import Report, Row
@@ -14,7 +15,6 @@ from torchmatrix.report.squares import Flag, Grade, Mark, Square
 from torchmatrix.report.titles import title_of
 from torchmatrix.results.drift import Agreement
 from torchmatrix.results.record import Evidence, Hardware
-from torchmatrix.wording import count
 
 MOST_FINDINGS = 12
 _MOST_ROWS = 2  # named in one finding

@@ -14,7 +14,7 @@ from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.known_issues import KnownIssue
 from torchmatrix.matrix.locks import LockFolder
 from torchmatrix.report.projects import ProjectGrid, project_grids
-from torchmatrix.report.squares import Run, Square, torch_range, version_order
+from torchmatrix.report.squares import Square, SquareRun, torch_range, version_order
 from torchmatrix.report.sweeps import Sweep, sweeps_of
 from torchmatrix.results.merging import Measured, merge_results, oldest_first
 from torchmatrix.results.record import Hardware, Result
@@ -183,14 +183,14 @@ def key_of(stack: Mapping[str, str], matrix: Matrix) -> Key:
     return tuple((name, stack[name]) for name in names if name in stack)
 
 
-def _runs(results: Sequence[Result], judge: Judge) -> dict[Key, list[Run]]:
+def _runs(results: Sequence[Result], judge: Judge) -> dict[Key, list[SquareRun]]:
     matrix = judge.matrix
     pythons = {key_of(cell.stack, matrix): cell.python for cell in matrix.locked_cells}
-    runs: dict[Key, list[Run]] = {}
+    runs: dict[Key, list[SquareRun]] = {}
     for measured in merge_results(results):
-        runs.setdefault(key_of(measured.latest.stack, matrix), []).append(Run(measured, judge))
+        runs.setdefault(key_of(measured.latest.stack, matrix), []).append(SquareRun(measured, judge))
 
-    def distance(run: Run, python: str) -> tuple[bool, ...]:
+    def distance(run: SquareRun, python: str) -> tuple[bool, ...]:
         """From a whole run of the matrix's own cell."""
         variant = bool(run.result.departures)
         other_python = not f"{run.result.versions.get('python')}.".startswith(f"{python}.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.report.findings import findings
 from torchmatrix.report.grids import Grid, Report
 from torchmatrix.report.projects import ProjectGrid

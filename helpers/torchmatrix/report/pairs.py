@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from torchmatrix.base.wording import first_line
 from torchmatrix.judge.verdicts import harm_of
 from torchmatrix.matrix.known_issues import Harm, KnownIssue
 from torchmatrix.report import trends
 from torchmatrix.report.grids import Report, key_of
-from torchmatrix.report.squares import Run, Square
+from torchmatrix.report.squares import Square, SquareRun
 from torchmatrix.report.titles import title_of
 from torchmatrix.results.drift import DRIFT_LIMIT, fingerprints_of, kind_of_machine
 from torchmatrix.results.measurements import overhead_interval
 from torchmatrix.results.record import Outcome, Scenario
-from torchmatrix.wording import first_line
 
 
 class Sides:
@@ -34,7 +34,7 @@ class Sides:
         """By hardware."""
         return {mark.hardware.value: self._side(square, square.leading(mark.hardware)) for mark in square.overall}
 
-    def _side(self, square: Square, run: Run) -> dict[str, Any]:
+    def _side(self, square: Square, run: SquareRun) -> dict[str, Any]:
         counted, issues = run.counted(), run.judge.by_id
         measuring = [each for each in run.scenarios if each.measurements]
         whole_cell = run.finding().problems[0] if run.unusable else None
@@ -50,7 +50,7 @@ class Sides:
             "reads": self._reads(square, run),
         }
 
-    def _reads(self, square: Square, run: Run) -> dict[str, list[str]]:
+    def _reads(self, square: Square, run: SquareRun) -> dict[str, list[str]]:
         """By the name of the square that wrote the checkpoint."""
         reads: dict[str, list[str]] = {}
         for grid in (grid for grid in self._portability if grid.hardware is run.hardware):

@@ -6,12 +6,12 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
+from torchmatrix.base.wording import count
 from torchmatrix.report.findings import torch_spans
 from torchmatrix.report.grids import Report
 from torchmatrix.report.rendering import render
 from torchmatrix.report.squares import Flag, Grade, Square
 from torchmatrix.results.record import Evidence, Hardware, Outcome
-from torchmatrix.wording import count
 
 _GREEN, _OLIVE, _AMBER, _RED, _GREY = "#1a7f37", "#5c7a12", "#9a6700", "#cf222e", "#6e7781"
 

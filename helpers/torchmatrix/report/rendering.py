@@ -9,11 +9,11 @@ from typing import Any
 
 import jinja2
 
+from torchmatrix.base.wording import count
 from torchmatrix.report import charts
 from torchmatrix.report.squares import Flag, Grade
 from torchmatrix.report.titles import title_of
 from torchmatrix.results.record import Hardware
-from torchmatrix.wording import count
 
 
 def render(template: str, **values: Any) -> str:

@@ -12,7 +12,7 @@ from functools import cache, cached_property
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from torchmatrix import wording
+from torchmatrix.base import wording
 from torchmatrix.judge.judge import Judge
 from torchmatrix.judge.verdicts import Finding, State, Verdict, counted
 from torchmatrix.matrix.known_issues import Harm, KnownIssue
@@ -120,7 +120,7 @@ class Caveat:
 
 
 @dataclass(frozen=True)
-class Run:
+class SquareRun:
     """The merged results of one stack, on one Python, one kind of hardware and one variant."""
 
     measured: Measured
@@ -166,7 +166,7 @@ class Run:
             found[problem.known_issue] = Caveat(issues[problem.known_issue], True, problem.features)
         return tuple(sorted(found.values(), key=lambda caveat: caveat.order))
 
-    def worse_than(self, other: Run, feature: str) -> bool:
+    def worse_than(self, other: SquareRun, feature: str) -> bool:
         """Something that passes in the other run does not in this one."""
         passed = {each.id for each in other.counted(feature) if each.agreed}
         if self.unusable:
@@ -237,7 +237,7 @@ class Run:
 class Square:
     stack: Mapping[str, str]  # torch first
     declared: Mapping[str, str]  # library -> the torch range that it declares, where that is known
-    runs: tuple[Run, ...] = ()  # for each kind of hardware, the run that speaks for the square leads
+    runs: tuple[SquareRun, ...] = ()  # for each kind of hardware, the run that speaks for the square leads
     issues: tuple[KnownIssue, ...] = ()
     lock: str = ""  # digest of the matrix's lock, as it is today
 
@@ -277,13 +277,13 @@ class Square:
         return [self._mark(runs[0], runs[1:], feature) for runs in self._by_hardware]
 
     @cached_property
-    def _by_hardware(self) -> list[list[Run]]:
+    def _by_hardware(self) -> list[list[SquareRun]]:
         return list(filter(None, ([run for run in self.runs if run.hardware is hardware] for hardware in Hardware)))
 
-    def leading(self, hardware: Hardware) -> Run:
+    def leading(self, hardware: Hardware) -> SquareRun:
         return next(run for run in self.runs if run.hardware is hardware)
 
-    def _mark(self, leading: Run, others: Sequence[Run], feature: str) -> Mark:
+    def _mark(self, leading: SquareRun, others: Sequence[SquareRun], feature: str) -> Mark:
         mark = leading.mark(feature)
         if leading.plain and mark.grade is Grade.BROKEN:  # the cell's own pins may well cure that
             return Mark(mark.hardware, Grade.UNTESTED, note="with pins", flags=(Flag.PLAIN_INSTALL_WORSE,))

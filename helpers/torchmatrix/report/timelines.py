@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from torchmatrix.matrix.known_issues import KnownIssue
 from torchmatrix.matrix.ranges import series
 from torchmatrix.report.grids import Report
-from torchmatrix.report.squares import Run, Square, version_order
+from torchmatrix.report.squares import Square, SquareRun, version_order
 
 
 class Sighting(enum.Enum):
@@ -77,7 +77,7 @@ class Timelines:
         passed = any(not covered.isdisjoint(self._passed[name, version, device]) for device in devices)
         return Sighting.ABSENT if passed else Sighting.UNTESTED
 
-    def _note(self, run: Run, releases: Sequence[tuple[str, str]]) -> None:
+    def _note(self, run: SquareRun, releases: Sequence[tuple[str, str]]) -> None:
         for id_ in run.issue_ids:
             self._met[id_].update(releases)
         passed = [each.id for each in run.counted() if each.agreed]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.judge.training import sentences
 from torchmatrix.judge.training.answer import Likeness, TrainingAnswer
 from torchmatrix.report.rendering import render

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from torchmatrix.report.grids import Grid, Key, Report, key_of
-from torchmatrix.report.squares import Run, Square, stack_label, version_order
+from torchmatrix.report.squares import Square, SquareRun, stack_label, version_order
 from torchmatrix.results.drift import Agreement, Drift, drift_between, like_hardware
 from torchmatrix.results.measurements import Loading, loadings, number
 from torchmatrix.results.record import Hardware
@@ -36,7 +36,7 @@ class OverheadSeries:
 
 
 @dataclass(frozen=True)
-class Step:
+class Upgrade:
     """From one measured version to the next, with all else the same."""
 
     old: Square
@@ -49,7 +49,7 @@ class DriftSeries:
     grid: Grid
     upgraded: str  # torch, or the grid's library
     hardware: Hardware
-    steps: list[Step]
+    steps: list[Upgrade]
 
 
 @dataclass(frozen=True)
@@ -109,19 +109,19 @@ def portability(report: Report) -> list[PortabilityGrid]:
     return [grids[key] for key in sorted(grids)]
 
 
-def _leading(square: Square) -> Mapping[Hardware, Run]:
+def _leading(square: Square) -> Mapping[Hardware, SquareRun]:
     return {run.hardware: run for run in reversed(square.runs) if not run.plain}
 
 
-def _steps(line: Sequence[Square], hardware: Hardware) -> Iterator[Step]:
+def _steps(line: Sequence[Square], hardware: Hardware) -> Iterator[Upgrade]:
     """Each square against the nearest earlier one that has the same fingerprints, from like hardware."""
-    earlier: list[tuple[Square, Run]] = []
+    earlier: list[tuple[Square, SquareRun]] = []
     for square in line:
         run = _leading(square).get(hardware)
         if run is None or not any("fingerprint" in scenario.measurements for scenario in run.scenarios):
             continue
         for old, old_run in reversed(earlier):
             if like_hardware(old_run.result, run.result) and (found := drift_between(old_run.scenarios, run.scenarios)):
-                yield Step(old, square, max(found, key=lambda d: (list(Agreement).index(d.agreement), d.difference)))
+                yield Upgrade(old, square, max(found, key=lambda d: (list(Agreement).index(d.agreement), d.difference)))
                 break
         earlier.append((square, run))

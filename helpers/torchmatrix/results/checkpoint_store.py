@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from torchmatrix.errors import BadInput, MachineFault
+from torchmatrix.base.errors import BadInput, MachineFault
 
 _FOLDER, _INDEX = "TORCHMATRIX_CHECKPOINTS", "TORCHMATRIX_CHECKPOINT_INDEX"
 

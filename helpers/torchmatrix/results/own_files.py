@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.results.files import write_atomically
 
 RECORD = ".torchmatrix-files"  # a line for each file: its name and, after a tab, the digest of what was written

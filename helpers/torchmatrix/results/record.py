@@ -67,6 +67,11 @@ class Status(Word):
     def unusable(self) -> bool:
         return self in (Status.UNINSTALLABLE, Status.BROKEN_IMPORT)
 
+    @property
+    def label(self) -> str:
+        words = {"uninstallable": "it cannot be installed", "broken-import": "it cannot be imported"}
+        return words.get(self.value, "it ran" if self is Status.RAN else "the run itself failed")
+
 
 class Evidence(Word):
     GPU = "gpu"

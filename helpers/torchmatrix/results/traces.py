@@ -50,7 +50,7 @@ class Orders:
 
 
 @dataclass(frozen=True)
-class Group:
+class TensorGroup:
     """Some tensors in the store. Their file is named by the digest."""
 
     kind: str
@@ -121,7 +121,7 @@ class Step:
     norms: list[Optional[float]] = field(default_factory=list)  # of those gradients; None for NaN or infinity
     settings: list[Settings] = field(default_factory=list)
     initial: dict[str, str] = field(default_factory=dict)  # each tensor that is seen for the first time -> its digest
-    groups: list[Group] = field(default_factory=list)
+    groups: list[TensorGroup] = field(default_factory=list)
     distances: dict[str, dict[str, Distance]] = field(default_factory=dict)  # by kind, and then by name
     loss: Optional[float] = None  # the sum of all that backward() was called on; None for NaN or infinity
     passes: int = 0  # backward

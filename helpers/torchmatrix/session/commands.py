@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from torchmatrix.blame import is_machine_fault
-from torchmatrix.clock import RunningClock
+from torchmatrix.base.wording import first_line
+from torchmatrix.machine.blame import is_machine_fault
+from torchmatrix.machine.clock import RunningClock
 from torchmatrix.session.process import end_of, has_ended, kept_log, kill_at_once, started
 from torchmatrix.session.variables import UsersCode
-from torchmatrix.wording import first_line
 
 _EXCEPTION = re.compile(r"(\[rank\d+\]: )?[\w.]*(Error|Exception)(: \S|$)")
 _OF_A_LAUNCHER = re.compile("ChildFailedError|CalledProcessError|Connection (closed|reset) by peer")  # an echo

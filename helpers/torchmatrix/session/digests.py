@@ -13,7 +13,7 @@ import tokenize
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from torchmatrix import paths
+from torchmatrix.base import paths
 
 _RUNS_EVERY_SCENARIO = ("plugin", "ranks")
 _DECIDES_NOTHING = ("known_issues.toml", "regressions.toml", "surface.toml", "*.md", "*.pyc", ".*")

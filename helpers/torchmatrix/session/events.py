@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
-from torchmatrix.blame import import_blames_machine
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
+from torchmatrix.machine.blame import import_blames_machine
 from torchmatrix.results.record import Outcome, Scenario, Status
 
 _PASSED, _FAILED, _USAGE_ERROR, _NOTHING_COLLECTED = 0, 1, 4, 5  # pytest's exit statuses

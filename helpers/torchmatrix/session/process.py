@@ -11,8 +11,8 @@ from typing import IO
 
 import psutil
 
-from torchmatrix.clock import TICK
-from torchmatrix.keeper import kept
+from torchmatrix.machine.clock import TICK
+from torchmatrix.machine.keeper import kept
 from torchmatrix.results.scrub import without_secrets
 
 

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from torchmatrix import paths
+from torchmatrix.base import paths
 from torchmatrix.environments.building import Environments
 from torchmatrix.environments.cache import Cache
 from torchmatrix.environments.compiler import simulated_gpu_libraries
@@ -19,14 +19,14 @@ from torchmatrix.environments.indexes import torch_build_arguments
 from torchmatrix.environments.resolver import Resolver
 from torchmatrix.inject.gpus import served, with_simulated_gpus
 from torchmatrix.inject.hooks import with_hook
-from torchmatrix.installed import LIBRARIES, require_served_torch
-from torchmatrix.listener import Listener
+from torchmatrix.machine.installed import LIBRARIES, require_served_torch
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.known_issues import OTHER_PACKAGES
 from torchmatrix.matrix.locks import Lock
 from torchmatrix.session.commands import CommandJob, Finished, run_command
 from torchmatrix.session.events import Reported
+from torchmatrix.session.listener import Listener
 from torchmatrix.session.scenarios import ScenarioJob, run_pytest
 from torchmatrix.session.setup import Setup
 from torchmatrix.session.suite import worker_count

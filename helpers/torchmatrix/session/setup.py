@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
+from torchmatrix.machine.target import Target
 from torchmatrix.results.record import SHARED, SIMULATED
-from torchmatrix.target import Target
 
 
 def chosen_torch_build() -> str:

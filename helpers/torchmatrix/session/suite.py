@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import psutil
 
-from torchmatrix import paths
-from torchmatrix.hardware import Gpu, cpu_cores
+from torchmatrix.base import paths
+from torchmatrix.machine.hardware import Gpu, cpu_cores
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.session.setup import Setup

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchmatrix import paths
+from torchmatrix.base import paths
 from torchmatrix.inject.gpus import COUNT
 from torchmatrix.inject.hooks import HOOKS, STARTUP
 

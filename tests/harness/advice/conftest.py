@@ -3,7 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from torchmatrix import cli, paths
+from torchmatrix import cli
+from torchmatrix.base import paths
 from torchmatrix.results.files import write_result
 from torchmatrix.results.record import Evidence, Outcome, Result, Scenario, Status
 

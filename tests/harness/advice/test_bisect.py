@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from torchmatrix.environments.releases import Release
 from torchmatrix.experiments.bisection import span
-from torchmatrix.experiments.bisection.search import Mark, Trial, find_boundaries
+from torchmatrix.experiments.bisection.search import Goodness, Trial, find_boundaries
 from torchmatrix.matrix.definition import load_matrix
 
 DOUBLES = "import lightning\nassert lightning.double(1) == 2\n"
@@ -39,14 +39,14 @@ def change(before, after, became):
 
 @pytest.mark.parametrize("first_bad", range(1, 30))
 def test_30_releases_take_at_most_9_runs(first_bad):
-    (boundary,), runs = search([Mark.GOOD] * first_bad + [Mark.BAD] * (30 - first_bad))
-    assert (int(boundary.before), int(boundary.after), boundary.became) == (first_bad - 1, first_bad, Mark.BAD)
+    (boundary,), runs = search([Goodness.GOOD] * first_bad + [Goodness.BAD] * (30 - first_bad))
+    assert (int(boundary.before), int(boundary.after), boundary.became) == (first_bad - 1, first_bad, Goodness.BAD)
     assert len(runs) <= 9
 
 
-@given(st.lists(st.sampled_from(Mark), max_size=20))
+@given(st.lists(st.sampled_from(Goodness), max_size=20))
 def test_every_boundary_is_real_whatever_is_skipped(marks):
-    tried = [(str(index), mark) for index, mark in enumerate(marks) if mark is not Mark.SKIPPED]
+    tried = [(str(index), mark) for index, mark in enumerate(marks) if mark is not Goodness.SKIPPED]
     real = [(a, b) for (a, old), (b, new) in zip(tried, tried[1:]) if old is not new]
     assert [(found.before, found.after) for found in search(marks, every=True)[0]] == real
     narrowed = [(found.before, found.after) for found in search(marks)[0]]

@@ -10,7 +10,7 @@ from torchmatrix.catalogue.names import load_names
 from torchmatrix.catalogue.probes import load_probes, mispredicted
 from torchmatrix.catalogue.releases import Catalogue, Metadata, load_catalogue
 from torchmatrix.catalogue.resolving import Order, resolve
-from torchmatrix.catalogue.settings import NamedFiles, Settings, load_settings
+from torchmatrix.catalogue.settings import CatalogueSettings, NamedFiles, load_settings
 from torchmatrix.environments.cataloguing import refresh_releases
 from torchmatrix.environments.naming import refresh_names
 from torchmatrix.matrix.definition import load_matrix
@@ -89,7 +89,7 @@ def test_releases_are_passed_over_as_pip_does(newest, wanted, picked):
 def test_a_refresh_reads_requirements_and_names_from_a_real_index(toy, monkeypatch):
     for name, value in toy.env.items():
         monkeypatch.setenv(name, value)
-    settings = Settings(others=("numpy",), names={"lightning": NamedFiles("1.2", ("lightning/*.py",))})
+    settings = CatalogueSettings(others=("numpy",), names={"lightning": NamedFiles("1.2", ("lightning/*.py",))})
 
     refresh_releases(load_matrix(), settings, Catalogue("", {}), print)
     refresh_names(load_matrix(), settings, load_names(load_settings()), print)

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from own_code import answer_of, torchmatrix
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.readers.record_files import read_record, write_record
 
 SAVED = Path(__file__).parents[1] / "released/training-record-1.json"

@@ -2,17 +2,19 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 import socket
 import sys
+from pathlib import Path
 
 import pytest
 
 from inner_pytest import eventually
+from torchmatrix.base.errors import MachineFault
 from torchmatrix.environments.cache import READY, Cache, parse_size
 from torchmatrix.environments.interpreters import find_interpreter
-from torchmatrix.errors import MachineFault
 from toy_index import TORCH, ToyIndex
 from toy_project import GOOD, PYTHON
 
@@ -143,18 +145,21 @@ def test_another_torch_build_can_be_chosen(toy):
     builds.server.shutdown()
 
 
-@pytest.mark.parametrize("place", ["on-path", "pyenv/versions/3.99.1/bin", "conda/envs/old/bin"])
+@pytest.mark.parametrize("place", ["on-path", "pyenv/versions/any/bin", "conda/envs/old/bin"])
 def test_interpreters_are_found(tmp_path, monkeypatch, place):
-    for folder, script in ((place, "echo CPython 3.99.1"), ("broken-shim", "exit 127")):
-        program = tmp_path / folder / "python3.99"
-        program.parent.mkdir(parents=True)
-        program.write_text(f"#!/bin/sh\n{script}\n")
-        program.chmod(0o755)
+    python = Path(sys.executable).resolve()
+    for folder in (place, "broken-shim", ".conda"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / place / "python3").symlink_to(python)
+    (tmp_path / "broken-shim/python3").write_text("#!/bin/sh\nexit 127\n")
+    (tmp_path / "broken-shim/python3").chmod(0o755)
+    (tmp_path / ".conda/environments.txt").write_text(f"{tmp_path}/conda/envs/old\n")
     monkeypatch.setenv("PATH", f"{tmp_path}/broken-shim:{tmp_path}/on-path")
     monkeypatch.setenv("PYENV_ROOT", str(tmp_path / "pyenv"))
-    monkeypatch.setenv("CONDA_EXE", str(tmp_path / "conda/bin/conda"))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(sys, "base_prefix", str(tmp_path))
 
-    assert find_interpreter("3.99", Cache(tmp_path), download=False).path == tmp_path / place / "python3.99"
+    assert find_interpreter(platform.python_version(), Cache(tmp_path), download=False).path == python
 
 
 def test_a_missing_interpreter_is_an_error_that_says_how_to_get_it(toy):

@@ -7,8 +7,8 @@ import threading
 
 import pytest
 
+from torchmatrix.base.errors import BadInput, MachineFault
 from torchmatrix.environments.releases import Release, releases_of
-from torchmatrix.errors import BadInput, MachineFault
 
 JSON = "application/vnd.pypi.simple.v1+json"
 

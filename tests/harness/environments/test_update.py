@@ -5,11 +5,11 @@ import shutil
 import pytest
 from click.testing import CliRunner
 
-from torchmatrix import paths
+from torchmatrix.base import paths
+from torchmatrix.base.errors import MachineFault
 from torchmatrix.cli.update import command
 from torchmatrix.environments import update
 from torchmatrix.environments.releases import Release
-from torchmatrix.errors import MachineFault
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.locks import Lock
 

@@ -7,10 +7,10 @@ from invented import result, scenario
 from torchmatrix.cli.plan import command as plan
 from torchmatrix.experiments.request import Request, parse_shard
 from torchmatrix.experiments.run import choose_cells
+from torchmatrix.machine.target import Target
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.results.files import write_result
 from torchmatrix.session.setup import Setup
-from torchmatrix.target import Target
 
 ON_GPU = scenario(evidence="gpu")
 OLD_DRIVER = scenario(outcome="needs-hardware", reason="the driver is too old")

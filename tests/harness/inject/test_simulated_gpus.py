@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from inner_pytest import InnerPytest
-from torchmatrix.errors import MissingHardware
+from torchmatrix.base.errors import MissingHardware
 from torchmatrix.inject.gpus import building, served, with_simulated_gpus
 
 INSIDE = (Path(__file__).parent / "on_simulated_gpus.py").read_text()

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from torchmatrix import paths
+from torchmatrix.base import paths
 from torchmatrix.judge.judge import Judge
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.readers.result_files import read_results

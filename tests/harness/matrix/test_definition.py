@@ -2,7 +2,7 @@
 
 import pytest
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.known_issues import load_known_issues
 from toy_project import MATRIX

@@ -2,9 +2,9 @@ import re
 
 import pytest
 
+from torchmatrix.base.errors import MachineFault, Uninstallable
 from torchmatrix.environments.indexes import pip_settings_for_uv
 from torchmatrix.environments.installer import blame
-from torchmatrix.errors import MachineFault, Uninstallable
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.locks import LockFolder
 

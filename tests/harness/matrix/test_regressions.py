@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from torchmatrix import paths
-from torchmatrix.errors import BadInput
+from torchmatrix.base import paths
+from torchmatrix.base.errors import BadInput
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.regressions import load_regressions
 

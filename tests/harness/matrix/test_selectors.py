@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
 
+from torchmatrix.base.errors import BadInput
 from torchmatrix.catalogue.releases import load_catalogue
-from torchmatrix.errors import BadInput
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.ranges import admits
 from torchmatrix.matrix.selectors import select_cells, selectors_for

@@ -7,7 +7,7 @@ from torchmatrix.inject.gpus.building import native_part
 from torchmatrix.session.variables import cell_variables
 
 TRY = """
-from torchmatrix.hardware import simulated_gpus
+from torchmatrix.machine.hardware import simulated_gpus
 from torchmatrix.plugin.gpu_trial import _compute, try_gpus
 import torch
 

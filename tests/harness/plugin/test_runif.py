@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from inner_pytest import InnerPytest, fake_gpus
 from torchmatrix import RunIf
-from torchmatrix.installed import release_of
+from torchmatrix.machine.installed import release_of
 
 CASES = {
     "min_torch='2.1'": "passed",

@@ -33,7 +33,7 @@ def test_timed(world, record_property): hold(world, record_property)
 """
 HOLDER = """
 import sys
-from torchmatrix.hardware import find_gpus
+from torchmatrix.machine.hardware import find_gpus
 from torchmatrix.ranks.leases import lease_gpus
 with lease_gpus(find_gpus().gpus, int(sys.argv[1])) as gpus:
     print(*(gpu.index for gpu in gpus), flush=True)

@@ -7,9 +7,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from invented import result, scenario
+from torchmatrix.base.errors import BadInput
 from torchmatrix.cli.merge import command as merge
 from torchmatrix.cli.report import command as report
-from torchmatrix.errors import BadInput
 from torchmatrix.readers.result_files import read_results
 from torchmatrix.report import markdown
 from torchmatrix.results.files import write_result

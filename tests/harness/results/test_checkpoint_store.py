@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from torchmatrix.errors import BadInput, MachineFault
+from torchmatrix.base.errors import BadInput, MachineFault
 from torchmatrix.results.checkpoint_store import CheckpointStore, Written
 
 OLD, NEW = {"torch": "1.13.1"}, {"torch": "2.5.1"}

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.readers.result_files import read_result
 from torchmatrix.results.files import write_result
 from torchmatrix.results.record import Evidence, Outcome, RankFailure, Result, Scenario, Status

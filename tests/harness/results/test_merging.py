@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from invented import result, scenario
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.experiments.publishing import worth_keeping
 from torchmatrix.judge.verdicts import Verdict, examine
 from torchmatrix.readers.result_files import read_results

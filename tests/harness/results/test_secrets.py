@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from invented import result, scenario
 from own_code import contents_of
-from torchmatrix import paths
+from torchmatrix.base import paths
 from torchmatrix.results.files import write_result
 from torchmatrix.results.scrub import scrub, scrub_stored, without_secrets
 

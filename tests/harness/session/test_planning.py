@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from torchmatrix.experiments import shards
 from torchmatrix.experiments.request import split_arguments
+from torchmatrix.machine.target import Target
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.session import suite
 from torchmatrix.session.setup import Setup
-from torchmatrix.target import Target
 
 MATRIX = load_matrix()
 CELLS = MATRIX.cells

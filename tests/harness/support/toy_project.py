@@ -7,8 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from torchmatrix.base.paths import CACHE_DATA
 from torchmatrix.environments.cache import READY
-from torchmatrix.paths import CACHE_DATA
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 MATRIX = f"""

@@ -8,7 +8,7 @@ import torch
 from torchmatrix import RunIf
 from torchmatrix.kit.colossalai.adapter import Booster, gemini, plugins
 from torchmatrix.kit.colossalai.models import Nested, Unused
-from torchmatrix.kit.colossalai.recipe import Recipe, assert_same_run, train
+from torchmatrix.kit.colossalai.recipe import ZeroRecipe, assert_same_run, train
 from torchmatrix.kit.colossalai.reference import with_torch_ddp
 from torchmatrix.kit.colossalai.sides import Plugin, with_booster
 from torchmatrix.kit.colossalai.stand_in import redirect_amp
@@ -19,16 +19,16 @@ from torchmatrix.kit.reference import sgd, wrap_in_ddp
 pytestmark = [RunIf(colossalai=True), pytest.mark.ranks(2), pytest.mark.usefixtures("stand_in")]
 
 ddp, zero, precision = (pytest.mark.feature(name) for name in ("ddp", "zero", "precision"))
-clipped = functools.partial(Recipe, max_norm=0.25, schedule=True, first_group=2)
+clipped = functools.partial(ZeroRecipe, max_norm=0.25, schedule=True, first_group=2)
 
 
 @pytest.mark.parametrize(
     ("plugin", "recipe"),
     [
-        pytest.param(Plugin.DDP, Recipe(Unused), id="ddp-unused", marks=ddp),
+        pytest.param(Plugin.DDP, ZeroRecipe(Unused), id="ddp-unused", marks=ddp),
         pytest.param(Plugin.DDP, clipped(), id="ddp-clipping", marks=[ddp, pytest.mark.catches("clipping-ignored")]),
-        pytest.param(Plugin.DDP, Recipe(accumulate=2, no_sync=True), id="ddp-no_sync", marks=ddp),
-        pytest.param(Plugin.ZERO_1, Recipe(accumulate=2, no_sync=True), id="zero1-no_sync", marks=zero),
+        pytest.param(Plugin.DDP, ZeroRecipe(accumulate=2, no_sync=True), id="ddp-no_sync", marks=ddp),
+        pytest.param(Plugin.ZERO_1, ZeroRecipe(accumulate=2, no_sync=True), id="zero1-no_sync", marks=zero),
         pytest.param(Plugin.ZERO_2, clipped(), id="zero2-clipping", marks=zero),
         pytest.param(Plugin.ZERO_1, clipped(dtype=torch.float16), id="zero1-fp16", marks=[zero, precision]),
         pytest.param(Plugin.ZERO_2, clipped(dtype=torch.bfloat16), id="zero2-bf16", marks=[zero, precision]),
@@ -46,7 +46,7 @@ def test_matches_ddp(world, plugin, recipe):
 @zero
 @pytest.mark.catches("stale-shard")
 def test_overlapping_the_all_gather_matches_ddp(world):
-    recipe = Recipe()
+    recipe = ZeroRecipe()
 
     actual = train(with_booster(world, recipe, Plugin.ZERO_1, overlap_allgather=True), recipe.data(world))
     expected = train(with_torch_ddp(world, recipe), recipe.data(world))
@@ -61,7 +61,7 @@ def test_overlapping_the_all_gather_matches_ddp(world):
 @pytest.mark.catches("autocast-off", "clipping-ignored")
 def test_mixed_precision_with_clipping_matches_torch_amp(world, monkeypatch):
     redirect_amp(world, monkeypatch)
-    recipe = Recipe(max_norm=0.25)
+    recipe = ZeroRecipe(max_norm=0.25)
     ours, theirs = recipe.build(), recipe.build()
     initial = weights_of(ours)
 
@@ -96,7 +96,7 @@ def test_mixed_precision_with_clipping_matches_torch_amp(world, monkeypatch):
 def test_gemini_matches_ddp(world, offload):
     # Gemini takes only Adam. With so large an epsilon its steps follow the scale of the gradients, as SGD's do.
     settings = {"lr": 0.05, "eps": 0.5}
-    recipe = Recipe(Nested, functools.partial(torch.optim.Adam, **settings), torch.float16)
+    recipe = ZeroRecipe(Nested, functools.partial(torch.optim.Adam, **settings), torch.float16)
     model, optimizer = gemini(world, recipe.build, offload, recipe.loss_scale, **settings)
 
     for batch in recipe.data(world):

@@ -9,7 +9,7 @@ import torch
 from torchmatrix import RunIf
 from torchmatrix.kit.colossalai.adapter import loss_scale
 from torchmatrix.kit.colossalai.models import Frozen, Repeated, Unused
-from torchmatrix.kit.colossalai.recipe import Recipe, assert_same_run, train
+from torchmatrix.kit.colossalai.recipe import ZeroRecipe, assert_same_run, train
 from torchmatrix.kit.colossalai.sides import Plugin, with_booster
 from torchmatrix.kit.compare import EXACT, Training, assert_close, assert_trained
 from torchmatrix.kit.reference import adam
@@ -21,7 +21,7 @@ pytestmark = [
     pytest.mark.usefixtures("stand_in"),
 ]
 
-scheduled = functools.partial(Recipe, optimizer=adam, steps=4, schedule=True)
+scheduled = functools.partial(ZeroRecipe, optimizer=adam, steps=4, schedule=True)
 layouts = pytest.mark.parametrize("sharded", [False, True], ids=["whole", "sharded"])
 
 
@@ -63,7 +63,7 @@ def test_zero_resumes_exactly_with(world, tmp_path, recipe, sharded):
 @pytest.mark.parametrize("exactly", [False, True], ids=["to_rounding", "exactly"])
 @pytest.mark.catches("optimizer-not-restored")
 def test_zero_resumes_in_fp16(world, tmp_path, exactly):
-    recipe = Recipe(dtype=torch.float16, steps=4)
+    recipe = ZeroRecipe(dtype=torch.float16, steps=4)
 
     resumed, unbroken = resumed_and_unbroken(world, recipe, Plugin.ZERO_1, tmp_path)
 
@@ -84,7 +84,7 @@ def test_zero_resumes_with_a_loss_scale_kept_by_hand(world, tmp_path):
 
 def assert_resumes_after_overflows(world, folder, keep_scale):
     # As with the plugin's default of 2**32, the first steps overflow, until the scale has come down.
-    recipe = Recipe(dtype=torch.float16, steps=8, loss_scale=2.0**20)
+    recipe = ZeroRecipe(dtype=torch.float16, steps=8, loss_scale=2.0**20)
 
     resumed, unbroken = resumed_and_unbroken(world, recipe, Plugin.ZERO_1, folder, keep_scale=keep_scale, hysteresis=1)
 
@@ -95,7 +95,7 @@ def assert_resumes_after_overflows(world, folder, keep_scale):
 @pytest.mark.parametrize("plugin", [Plugin.DDP, Plugin.ZERO_2], ids=lambda plugin: plugin.value)
 @pytest.mark.catches("checkpoint-loses-a-tensor")
 def test_a_saved_model_loads_in_plain_torch(world, tmp_path, plugin):
-    recipe = Recipe()
+    recipe = ZeroRecipe()
     boosted, plain = with_booster(world, recipe, plugin), recipe.build(seed=1)
     trained = train(boosted, recipe.data(world))
 

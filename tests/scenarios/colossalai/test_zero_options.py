@@ -5,7 +5,7 @@ import torch
 
 from torchmatrix import RunIf
 from torchmatrix.kit.colossalai.models import Frozen, Unused
-from torchmatrix.kit.colossalai.recipe import Recipe, assert_same_run, train
+from torchmatrix.kit.colossalai.recipe import ZeroRecipe, assert_same_run, train
 from torchmatrix.kit.colossalai.reference import with_torch_ddp
 from torchmatrix.kit.colossalai.sides import with_zero
 from torchmatrix.kit.compare import assert_close, gradients_of
@@ -56,7 +56,7 @@ def case(names):
     options = {key: value for name in names.split("+") for key, value in OPTIONS[name].items()}
     faults = [FAULTS[name] for name in names.split("+") if name in FAULTS] or ["skipped-all-reduce"]
     marks = [pytest.mark.catches(*faults), *([pytest.mark.feature("precision")] if "dtype" in options else [])]
-    return pytest.param(Recipe(**options), id=names, marks=marks)
+    return pytest.param(ZeroRecipe(**options), id=names, marks=marks)
 
 
 @pytest.mark.parametrize("recipe", [case(names) for names in CASES])
@@ -80,7 +80,7 @@ def test_matches_ddp(world, recipe):
 )
 @pytest.mark.catches("stale-shard")
 def test_a_setting_leaves_the_result_alone(world, setting):
-    recipe = Recipe()
+    recipe = ZeroRecipe()
 
     expected = train(with_torch_ddp(world, recipe), recipe.data(world))
     actual = train(with_zero(world, recipe, stage=2, **setting), recipe.data(world))
@@ -90,7 +90,7 @@ def test_a_setting_leaves_the_result_alone(world, setting):
 
 @pytest.mark.catches("no-sync-ignored")
 def test_no_sync_keeps_the_gradients_local(world):
-    recipe = Recipe(steps=1)
+    recipe = ZeroRecipe(steps=1)
     (batch,) = recipe.data(world)
     zero, alone = with_zero(world, recipe, stage=1, overlap=True), recipe.build().to(world.device)
 
@@ -103,7 +103,7 @@ def test_no_sync_keeps_the_gradients_local(world):
 
 @pytest.mark.catches("zero-grad-ignored")
 def test_zero_grad_discards_a_backward_pass(world):
-    recipe = Recipe()
+    recipe = ZeroRecipe()
     unwanted, *data = recipe.data(world)
     zero = with_zero(world, recipe, stage=1)
 
@@ -115,7 +115,7 @@ def test_zero_grad_discards_a_backward_pass(world):
 
 @pytest.mark.catches("dropped-optimizer-step")
 def test_the_model_may_clear_the_gradients(world):
-    recipe = Recipe()
+    recipe = ZeroRecipe()
     zero = with_zero(world, recipe, stage=1)
 
     for batch in recipe.data(world):
@@ -130,7 +130,7 @@ def test_the_model_may_clear_the_gradients(world):
 @pytest.mark.feature("precision")
 @pytest.mark.catches("overflow-ignored")
 def test_an_overflow_on_one_rank_skips_the_step_on_all(world):
-    recipe = Recipe(dtype=torch.float16)
+    recipe = ZeroRecipe(dtype=torch.float16)
     first, (inputs, labels), last = recipe.data(world)
     overflowing = (inputs * 1e9 if world.rank == 1 else inputs, labels)
 
@@ -143,7 +143,7 @@ def test_an_overflow_on_one_rank_skips_the_step_on_all(world):
 @pytest.mark.feature("precision")
 @pytest.mark.catches("doubled-gradients")
 def test_a_growing_loss_scale_leaves_the_result_alone(world):
-    recipe = Recipe(dtype=torch.float16, steps=2)
+    recipe = ZeroRecipe(dtype=torch.float16, steps=2)
 
     expected = train(with_torch_ddp(world, recipe), recipe.data(world))
     actual = train(with_zero(world, recipe, stage=1, growth_interval=1), recipe.data(world))
@@ -154,7 +154,7 @@ def test_a_growing_loss_scale_leaves_the_result_alone(world):
 @pytest.mark.feature("precision")
 @pytest.mark.catches("doubled-gradients")
 def test_a_capped_loss_scale_leaves_the_result_alone(world):
-    recipe = Recipe(dtype=torch.float16, steps=2)
+    recipe = ZeroRecipe(dtype=torch.float16, steps=2)
     zero = with_zero(world, recipe, stage=1, growth_interval=1, max_scale=recipe.loss_scale)
 
     expected = train(with_torch_ddp(world, recipe), recipe.data(world))

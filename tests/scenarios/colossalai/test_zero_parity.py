@@ -9,7 +9,7 @@ import torch
 from torchmatrix import RunIf
 from torchmatrix.kit.colossalai.adapter import bytes_behind, stored_gradients
 from torchmatrix.kit.colossalai.models import Checkpointing, Nested, Repeated, ResNet18
-from torchmatrix.kit.colossalai.recipe import Recipe, assert_same_run, train
+from torchmatrix.kit.colossalai.recipe import ZeroRecipe, assert_same_run, train
 from torchmatrix.kit.colossalai.reference import with_torch_ddp
 from torchmatrix.kit.colossalai.sides import with_zero
 from torchmatrix.kit.compare import EXACT, assert_same_on_every_rank, from_every_rank
@@ -52,7 +52,7 @@ BUCKETS = {"reduce_bucket_size": 10_000}
 @models
 @pytest.mark.catches("stage-2-off-by-a-little")
 def test_stage_2_equals_stage_1(world, model, overlap, checkpointing):
-    recipe = Recipe(model, adam, steps=2, checkpointing=checkpointing)
+    recipe = ZeroRecipe(model, adam, steps=2, checkpointing=checkpointing)
 
     first, second = (train(with_zero(world, recipe, stage, overlap, **BUCKETS), recipe.data(world)) for stage in (1, 2))
 
@@ -65,7 +65,7 @@ def test_stage_2_equals_stage_1(world, model, overlap, checkpointing):
 @pytest.mark.catches("skipped-all-reduce", "doubled-gradients", "stale-shard")
 def test_matches_ddp(world, model, overlap, checkpointing):
     for optimizer in (sgd, adam):
-        recipe = Recipe(model, optimizer, steps=2, checkpointing=checkpointing)
+        recipe = ZeroRecipe(model, optimizer, steps=2, checkpointing=checkpointing)
         zero = with_zero(world, recipe, 1, overlap, **BUCKETS)
 
         expected = train(with_torch_ddp(world, recipe), recipe.data(world))
@@ -78,7 +78,7 @@ def test_matches_ddp(world, model, overlap, checkpointing):
 @pytest.mark.feature("activation-checkpointing")
 @pytest.mark.catches("skipped-all-reduce")
 def test_a_repeated_layer_under_non_reentrant_checkpointing_matches_ddp(world):
-    recipe = Recipe(Repeated, checkpointing=Checkpointing.NON_REENTRANT)
+    recipe = ZeroRecipe(Repeated, checkpointing=Checkpointing.NON_REENTRANT)
     zero = with_zero(world, recipe, stage=2, overlap=True, **BUCKETS)
 
     expected = train(with_torch_ddp(world, recipe), recipe.data(world))
@@ -95,7 +95,7 @@ def test_a_repeated_layer_under_non_reentrant_checkpointing_matches_ddp(world):
 @pytest.mark.catches("doubled-gradients", "stage-2-off-by-a-little")
 def test_half_precision_matches_ddp_in_the_same_dtype(world, model, dtype):
     for optimizer in (sgd, adam):
-        recipe = Recipe(model, optimizer, dtype, steps=2)
+        recipe = ZeroRecipe(model, optimizer, dtype, steps=2)
 
         expected = train(with_torch_ddp(world, recipe), recipe.data(world))
         first, second = (train(with_zero(world, recipe, stage, overlap=True), recipe.data(world)) for stage in (1, 2))
@@ -111,7 +111,7 @@ def test_half_precision_matches_ddp_in_the_same_dtype(world, model, dtype):
 def test_fp16_is_close_to_fp32_ddp(world, model, record_property):
     # One step: later ones start from other weights, and would measure the model's sensitivity.
     # A long one, or the change in the weights would be lost in their own rounding.
-    recipe = Recipe(model, functools.partial(torch.optim.SGD, lr=1.0), torch.float16, steps=1)
+    recipe = ZeroRecipe(model, functools.partial(torch.optim.SGD, lr=1.0), torch.float16, steps=1)
 
     actual = train(with_zero(world, recipe, stage=2), recipe.data(world))
     expected = train(with_torch_ddp(world, dataclasses.replace(recipe, dtype=torch.float32)), recipe.data(world))
@@ -130,7 +130,7 @@ def test_fp16_is_close_to_fp32_ddp(world, model, record_property):
 @pytest.mark.parametrize("stage", [1, 2], ids="stage{}".format)
 @pytest.mark.catches("unpartitioned-state")
 def test_optimizer_state_is_partitioned(world, stage):
-    recipe = Recipe(ResNet18, adam, steps=1)
+    recipe = ZeroRecipe(ResNet18, adam, steps=1)
     zero = with_zero(world, recipe, stage)
 
     train(zero, recipe.data(world))
@@ -141,7 +141,7 @@ def test_optimizer_state_is_partitioned(world, stage):
 @overlaps
 @pytest.mark.catches("unpartitioned-gradients")
 def test_stage_2_partitions_the_gradients(world, overlap):
-    recipe = Recipe(ResNet18, steps=1)
+    recipe = ZeroRecipe(ResNet18, steps=1)
     zero = with_zero(world, recipe, 2, overlap)
 
     zero.forward_and_backward(*recipe.data(world))

@@ -36,7 +36,7 @@ def pl(world, monkeypatch, record_property):
 
 def fit_with(pl, world, data, stage, strategy=None, factor=1, **options):
     from torchmatrix.kit.lightning.instruments import just
-    from torchmatrix.kit.lightning.probe import fit
+    from torchmatrix.kit.lightning.witness import fit
 
     class Learner(pl.LightningModule):
         def __init__(self):

@@ -6,7 +6,7 @@ from torchmatrix import RunIf
 from torchmatrix.kit.compare import assert_close, assert_same_training, from_every_rank, gradients_of, weights_of
 from torchmatrix.kit.data import batches
 from torchmatrix.kit.fairscale.options import COMMON_CASES, Option, case
-from torchmatrix.kit.fairscale.sides import Branched, ShardedDdp, ShardedDdpWithoutBuckets, Side
+from torchmatrix.kit.fairscale.sides import Branched, PlainSide, ShardedDdp, ShardedDdpWithoutBuckets
 from torchmatrix.kit.fairscale.training import train_with, train_with_ddp
 from torchmatrix.kit.models import seeded
 from torchmatrix.kit.reference import train_step
@@ -41,7 +41,7 @@ def test_matches_ddp_without_buckets(world, options):
 
 @pytest.mark.catches("skipped-reduce")
 def test_each_gradient_ends_on_one_rank(world):
-    sharded, plain = ShardedDdpWithoutBuckets(world, Option.PLAIN), Side(world, Option.PLAIN)
+    sharded, plain = ShardedDdpWithoutBuckets(world, Option.PLAIN), PlainSide(world, Option.PLAIN)
 
     for side in (sharded, plain):
         train_step(side.wrapped, side.optimizer, *batches(world, Branched.sample, steps=1))

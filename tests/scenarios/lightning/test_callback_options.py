@@ -12,7 +12,7 @@ from torchmatrix import RunIf
 from torchmatrix.kit.compare import ROUNDING, assert_close
 from torchmatrix.kit.lightning.adapter import make_trainer, pl
 from torchmatrix.kit.lightning.instruments import Notebook, StepCounter
-from torchmatrix.kit.lightning.probe import Probe, fit, numbers
+from torchmatrix.kit.lightning.witness import Witness, fit, numbers
 
 pytestmark = [RunIf(lightning=True), pytest.mark.ranks(1), pytest.mark.feature("trainer")]
 misses_no_step = pytest.mark.catches("dropped-optimizer-step")
@@ -22,8 +22,8 @@ callbacks = pl.callbacks
 @RunIf(lightning=">=2")
 @pytest.mark.catches("skipped-validation")
 def test_a_lambda_callback_is_called_whenever_a_subclass_is(world):
-    class Everything(Probe):
-        test_step = Probe.validation_step
+    class Everything(Witness):
+        test_step = Witness.validation_step
 
         def predict_step(self, batch, batch_idx):
             return batch
@@ -86,7 +86,7 @@ def test_a_backbone_that_is_not_aligned_passes_the_heads_rate(world):
     assert_close(trained, {name: torch.tensor(each) for name, each in expected.items()}, ROUNDING, "the rule")
 
 
-class Prunable(Probe):
+class Prunable(Witness):
     def __init__(self):
         super().__init__()
         self.wide = torch.nn.Linear(4, 4)
@@ -135,7 +135,7 @@ def test_a_spike_stops_the_run_and_names_its_batches(world, options, losses):
     assert json.loads(Path("bad.json").read_text()) == [2, 3]
 
 
-class Renamed(Probe):
+class Renamed(Witness):
     def __init__(self):
         super().__init__()
         self.rows, self.speed, self.sizes, self.rates = 1, 0.0, [], []
@@ -178,7 +178,7 @@ def test_the_rate_search_keeps_to_its_name_and_mode(world):
 @RunIf(lightning=">=2.2")
 @pytest.mark.catches("monitors-log-nothing")
 def test_the_monitors_log_the_decay_and_count_the_samples(world):
-    class Decays(Probe):
+    class Decays(Witness):
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), lr=0.1, weight_decay=0.25)
 
@@ -201,7 +201,7 @@ def test_the_monitors_log_the_decay_and_count_the_samples(world):
 @pytest.mark.ranks(2)
 @pytest.mark.catches("logged-values-shifted")
 def test_without_a_distributed_sampler_each_rank_tests_the_same_first_batches(world):
-    class Sums(Probe):
+    class Sums(Witness):
         def test_step(self, batch, batch_idx):
             self.log("sum", batch.float().sum(), reduce_fx="sum")
 

@@ -12,7 +12,7 @@ from torchmatrix import RunIf
 from torchmatrix.kit.compare import ROUNDING, assert_close, from_every_rank, weights_of
 from torchmatrix.kit.lightning.adapter import make_trainer, pl
 from torchmatrix.kit.lightning.instruments import StepCounter
-from torchmatrix.kit.lightning.probe import Probe, fit, numbers
+from torchmatrix.kit.lightning.witness import Witness, fit, numbers
 from torchmatrix.kit.models import seeded
 
 pytestmark = [RunIf(lightning=True), pytest.mark.ranks(1), pytest.mark.feature("trainer")]
@@ -245,7 +245,7 @@ def test_a_prediction_writer_is_told_which_samples_it_gets(world):
                 each.tolist() for each in (predictions[0] if isinstance(predictions[0], list) else predictions)
             ] == indices[0]
 
-    class Echo(Probe):
+    class Echo(Witness):
         def predict_step(self, batch, batch_idx):
             return batch
 

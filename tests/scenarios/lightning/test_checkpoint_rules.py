@@ -10,7 +10,7 @@ import pytest
 from torchmatrix import RunIf
 from torchmatrix.kit.lightning.adapter import pl
 from torchmatrix.kit.lightning.instruments import StepCounter, counts_in, read_checkpoint
-from torchmatrix.kit.lightning.probe import fit, numbers
+from torchmatrix.kit.lightning.witness import fit, numbers
 from torchmatrix.kit.pairwise import covering_rows
 
 pytestmark = [

@@ -6,7 +6,7 @@ import torch
 from torchmatrix import RunIf
 from torchmatrix.kit.compare import assert_close, weights_of
 from torchmatrix.kit.lightning.adapter import launch_fabric
-from torchmatrix.kit.lightning.probe import Probe, fit, line, loss_on, numbers, trained_on
+from torchmatrix.kit.lightning.witness import Witness, fit, line, loss_on, numbers, trained_on
 from torchmatrix.kit.reference import sgd
 
 pytestmark = [RunIf(lightning=True, min_cuda_gpus=2), pytest.mark.feature("ddp")]
@@ -33,7 +33,7 @@ def assert_trained_on_its_own_gpu(world, model, optimizer):
 def test_the_trainer_gives_each_rank_its_own_gpu(world):
     checked = []
 
-    class Checks(Probe):
+    class Checks(Witness):
         def on_train_end(self):  # the Trainer then moves everything back to the CPU
             assert_trained_on_its_own_gpu(world, self.layer, self.trainer.optimizers[0])
             checked.append(self)
@@ -63,9 +63,9 @@ def test_fabric_gives_each_rank_its_own_gpu(world):
 @pytest.mark.catches("cuda-started-before-the-fork")
 def test_forked_ranks_can_start_cuda(world):
     """CUDA does not survive a fork, so nothing may start it in the process that forks."""
-    probe = Probe()
+    witness = Witness()
 
-    fit(world, probe, numbers(2), strategy="ddp_fork")
+    fit(world, witness, numbers(2), strategy="ddp_fork")
 
     assert not torch.cuda.is_initialized()
-    assert not torch.equal(probe.layer.weight, line().weight), "the ranks' weights did not come back"
+    assert not torch.equal(witness.layer.weight, line().weight), "the ranks' weights did not come back"

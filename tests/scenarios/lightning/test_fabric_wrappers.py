@@ -6,7 +6,7 @@ import torch
 from torchmatrix import RunIf
 from torchmatrix.kit.compare import assert_close, from_every_rank, weights_of
 from torchmatrix.kit.lightning.adapter import launch_fabric, pl
-from torchmatrix.kit.lightning.probe import line, loss_on
+from torchmatrix.kit.lightning.witness import line, loss_on
 
 pytestmark = [RunIf(lightning=True), pytest.mark.ranks(2), pytest.mark.feature("ddp")]
 

@@ -9,7 +9,7 @@ from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, Itera
 from torchmatrix import RunIf
 from torchmatrix.kit.compare import assert_close, from_every_rank, weights_of
 from torchmatrix.kit.lightning.adapter import launch_fabric, make_trainer, pl
-from torchmatrix.kit.lightning.probe import Probe, fit, loss_on, numbers, samples_from_fabric, samples_from_trainer
+from torchmatrix.kit.lightning.witness import Witness, fit, loss_on, numbers, samples_from_fabric, samples_from_trainer
 
 try:
     import numpy
@@ -83,7 +83,7 @@ def test_fabric_keeps_an_unshuffled_loader_in_order(world):
 def test_validation_data_stays_in_order(world):
     seen = []
 
-    class Notes(Probe):
+    class Notes(Witness):
         def validation_step(self, batch, batch_idx):
             seen.extend(batch.tolist())
 
@@ -198,7 +198,7 @@ def test_seed_everything_seeds_each_generator(world, seed_with):
 @pytest.mark.ranks(1)
 @pytest.mark.catches("doubled-gradients")
 def test_dropout_and_shuffling_draw_as_in_a_plain_loop(world):
-    class Drops(Probe):
+    class Drops(Witness):
         def training_step(self, batch, batch_idx):
             return loss_on(self.layer, torch.nn.functional.dropout(batch.float()))
 
@@ -242,7 +242,7 @@ def test_a_stream_is_opened_once_an_epoch(world, samples):
 @pytest.mark.ranks(1)
 @pytest.mark.catches("loaders-never-reloaded")
 def test_loaders_are_reloaded_when_asked(world):
-    class Grows(Probe):
+    class Grows(Witness):
         def train_dataloader(self):
             return numbers(self.current_epoch + 1)
 
@@ -255,7 +255,7 @@ def test_loaders_are_reloaded_when_asked(world):
 @pytest.mark.ranks(2)
 @pytest.mark.catches("every-rank-is-rank-0")
 def test_each_of_several_loaders_is_shared_out_and_the_shorter_cycles(world):
-    class Both(Probe):
+    class Both(Witness):
         def training_step(self, batch, batch_idx):
             self.samples[self.current_epoch].append((batch["long"].item(), batch["short"].item()))
             return loss_on(self.layer, batch["long"])
@@ -278,8 +278,8 @@ def test_a_resumed_run_goes_on_shuffling(world, workers):
     def loader():
         return numbers(SAMPLES, 4, sampler=DistributedSampler(range(SAMPLES), 2, world.rank), num_workers=workers)
 
-    resumed = Probe()
-    fit(world, Probe(), loader()).save_checkpoint("first.ckpt")
+    resumed = Witness()
+    fit(world, Witness(), loader()).save_checkpoint("first.ckpt")
 
     fit(world, resumed, loader(), max_epochs=EPOCHS, ckpt_path="first.ckpt")
 

@@ -10,7 +10,7 @@ from torchmatrix import RunIf
 from torchmatrix.kit.compare import ROUNDING, assert_close
 from torchmatrix.kit.lightning.adapter import make_trainer, pl
 from torchmatrix.kit.lightning.instruments import Notebook, StepCounter, in_sizes, just
-from torchmatrix.kit.lightning.probe import Probe, fit, loss_on, numbers
+from torchmatrix.kit.lightning.witness import Witness, fit, loss_on, numbers
 
 pytestmark = [RunIf(lightning=True), pytest.mark.feature("trainer"), pytest.mark.catches("logged-values-shifted")]
 
@@ -51,7 +51,7 @@ def metrics(module, rows):
     return lambda every: {"metric": every.mean()}
 
 
-class Logs(Probe):
+class Logs(Witness):
     def __init__(self, logs, stage):
         super().__init__()
         self.logs, self.stage, self.mean = logs, stage, torchmetrics.MeanMetric()
@@ -140,7 +140,7 @@ def test_the_logger_gets_each_value_at_its_step(world, accumulate):
 
 @pytest.mark.ranks(1)
 def test_each_validation_has_its_own_mean_and_leaves_the_training_mean_whole(world):
-    class Both(Probe):
+    class Both(Witness):
         def training_step(self, batch, batch_idx):
             self.log("train", batch.float().mean(), on_step=False, on_epoch=True)
             return super().training_step(batch, batch_idx)
@@ -164,7 +164,7 @@ def test_callbacks_and_epoch_hooks_log_too(world):
         def on_train_epoch_end(self, trainer, module):
             module.log("epochs", trainer.current_epoch + 1.0)
 
-    logged = fit(world, Probe(), numbers(1), numbers(5, 2), max_epochs=3, callbacks=[Speaks()]).callback_metrics
+    logged = fit(world, Witness(), numbers(1), numbers(5, 2), max_epochs=3, callbacks=[Speaks()]).callback_metrics
 
     assert_logged(logged, {"largest": 4, "epochs": 3})
 

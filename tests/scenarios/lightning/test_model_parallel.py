@@ -7,7 +7,7 @@ from torchmatrix import RunIf
 from torchmatrix.kit.compare import ROUNDING, assert_close
 from torchmatrix.kit.lightning.adapter import fabric_package, launch_fabric, pl
 from torchmatrix.kit.lightning.instruments import just, read_checkpoint
-from torchmatrix.kit.lightning.probe import fit
+from torchmatrix.kit.lightning.witness import fit
 from torchmatrix.kit.models import CLASSES, loss_of, seeded
 from torchmatrix.kit.reference import sgd, train_step
 from torchmatrix.kit.torch.adapter import parallel

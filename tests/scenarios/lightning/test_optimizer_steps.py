@@ -6,7 +6,7 @@ import torch
 from torchmatrix import RunIf
 from torchmatrix.kit.compare import assert_close, from_every_rank, weights_of
 from torchmatrix.kit.lightning.adapter import launch_fabric, pl
-from torchmatrix.kit.lightning.probe import Probe, fit, line, loss_on, numbers, trained_on
+from torchmatrix.kit.lightning.witness import Witness, fit, line, loss_on, numbers, trained_on
 from torchmatrix.kit.reference import sgd
 
 pytestmark = RunIf(lightning=True)
@@ -46,7 +46,7 @@ def test_an_optimizer_may_call_the_closure(world, name):
 
         optimizer.step(closure)
 
-    class WithClosure(Probe):
+    class WithClosure(Witness):
         def configure_optimizers(self):
             return CLOSURE_OPTIMIZERS[name](self.parameters())
 
@@ -56,17 +56,17 @@ def test_an_optimizer_may_call_the_closure(world, name):
     assert_close(weights_of(module.layer), weights_of(model), what="a plain loop")
 
 
-class SkipsOddBatches(Probe):
+class SkipsOddBatches(Witness):
     def training_step(self, batch, batch_idx):
         return None if batch_idx % 2 else loss_on(self.layer, batch)
 
 
-class TakesNoIndex(Probe):
+class TakesNoIndex(Witness):
     def training_step(self, batch):
         return loss_on(self.layer, batch)
 
 
-class ReturnsDictionary(Probe):
+class ReturnsDictionary(Witness):
     def training_step(self, batch, batch_idx):
         return {"loss": loss_on(self.layer, batch), "other": batch}
 
@@ -95,15 +95,15 @@ def test_each_form_of_training_step_accumulates(world, name):
 @pytest.mark.ranks(1)
 @pytest.mark.catches("dropped-optimizer-step")
 def test_accumulation_follows_its_schedule(world):
-    probe = Probe()
+    witness = Witness()
 
-    fit(world, probe, numbers(4), max_epochs=3, callbacks=[pl.callbacks.GradientAccumulationScheduler({0: 4, 1: 2})])
+    fit(world, witness, numbers(4), max_epochs=3, callbacks=[pl.callbacks.GradientAccumulationScheduler({0: 4, 1: 2})])
 
     steps = [[0, 1, 2, 3], [0, 1], [2, 3], [0, 1], [2, 3]]
-    assert_close(weights_of(probe.layer), trained_on(world, steps), what="a plain loop")
+    assert_close(weights_of(witness.layer), trained_on(world, steps), what="a plain loop")
 
 
-class Halves(Probe):
+class Halves(Witness):
     def __init__(self, **when):
         super().__init__()
         self.when, self.rates = when, []
@@ -167,7 +167,7 @@ def test_a_plateau_scheduler_follows_the_validation_metric(world):
 @pytest.mark.feature("checkpoints")
 @pytest.mark.catches("forgotten-optimizer-state")
 def test_a_rate_set_by_hand_takes_effect_after_a_resume(world):
-    class SetsRate(Probe):
+    class SetsRate(Witness):
         def on_train_epoch_start(self):
             self.optimizers().param_groups[0]["lr"] = 0.1 / (1 + self.current_epoch)
 
@@ -201,7 +201,7 @@ def test_fabrics_optimizer_and_its_wrapper_share_a_loaded_state(world):
 def gradients_in_trainer(world):
     gradients = []
 
-    class Notes(Probe):
+    class Notes(Witness):
         def on_after_backward(self):
             gradients.append(self.layer.weight.grad.item())
 

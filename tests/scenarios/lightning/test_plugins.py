@@ -8,7 +8,7 @@ from torchmatrix.kit.compare import assert_close, weights_of
 from torchmatrix.kit.data import batches
 from torchmatrix.kit.lightning.adapter import fabric_package, launch_fabric, pl
 from torchmatrix.kit.lightning.instruments import Notebook, just
-from torchmatrix.kit.lightning.probe import fit
+from torchmatrix.kit.lightning.witness import fit
 from torchmatrix.kit.models import Mlp, seeded
 from torchmatrix.kit.reference import sgd
 from torchmatrix.kit.torch.adapter import require_bf16

@@ -8,7 +8,7 @@ from torchmatrix import RunIf
 from torchmatrix.kit.compare import assert_same_on_every_rank, from_every_rank, weights_of
 from torchmatrix.kit.lightning.adapter import launch_fabric, pl
 from torchmatrix.kit.lightning.instruments import StepCounter, counts_in
-from torchmatrix.kit.lightning.probe import Probe, fit, numbers
+from torchmatrix.kit.lightning.witness import Witness, fit, numbers
 
 pytestmark = [RunIf(lightning=True), pytest.mark.feature("launch")]
 on_two_nodes = pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_data_is_prepared_before_any_rank_reads_it(world, per_node, on_each_node
         def train_dataloader(self):
             return numbers(8)
 
-    data, module = Data(), Probe()
+    data, module = Data(), Witness()
     data.prepare_data_per_node = on_each_node
 
     fit(world, module, data)

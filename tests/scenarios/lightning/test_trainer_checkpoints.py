@@ -9,7 +9,7 @@ import torch
 from torchmatrix import RunIf
 from torchmatrix.kit.compare import assert_close, weights_of
 from torchmatrix.kit.lightning.adapter import make_trainer, pl
-from torchmatrix.kit.lightning.probe import Probe, fit, numbers, trained_on
+from torchmatrix.kit.lightning.witness import Witness, fit, numbers, trained_on
 
 pytestmark = [RunIf(lightning=True), pytest.mark.feature("checkpoints")]
 
@@ -20,7 +20,7 @@ def saved_files(folder="saved"):
     return sorted(path.stem for path in Path(folder).iterdir())
 
 
-class Scheduled(Probe):
+class Scheduled(Witness):
     """Its sample is the batch's index, so that it shows the loop's position whatever the loader does."""
 
     def __init__(self):
@@ -94,8 +94,8 @@ class Bookmarked:
 @pytest.mark.catches("forgotten-optimizer-state")
 @RunIf(lightning=">=2.2")
 def test_a_loader_with_state_resumes_at_its_next_sample(world):
-    saver, resumed = ModelCheckpoint("saved", "{step}", save_top_k=-1, every_n_train_steps=2), Probe()
-    fit(world, Probe(), Bookmarked(), callbacks=[saver])
+    saver, resumed = ModelCheckpoint("saved", "{step}", save_top_k=-1, every_n_train_steps=2), Witness()
+    fit(world, Witness(), Bookmarked(), callbacks=[saver])
 
     fit(world, resumed, Bookmarked(), max_epochs=2, ckpt_path="saved/step=2.ckpt")
 
@@ -108,7 +108,7 @@ class Tokenizer:
     words: int
 
 
-class Configured(Probe):
+class Configured(Witness):
     def __init__(self, setting, width=1):
         super().__init__()
         self.save_hyperparameters()
@@ -172,7 +172,7 @@ class Sized(pl.LightningDataModule):
 @pytest.mark.ranks(1)
 @pytest.mark.catches("hyperparameters-ignore-nothing")
 def test_load_from_checkpoint_rebuilds_the_data_module_without_what_it_ignores(world):
-    fit(world, Probe(), Sized(3, secret="word")).save_checkpoint("first.ckpt")
+    fit(world, Witness(), Sized(3, secret="word")).save_checkpoint("first.ckpt")
 
     loaded = Sized.load_from_checkpoint("first.ckpt")
 
@@ -201,10 +201,10 @@ def test_callbacks_and_data_modules_get_their_state_back(world):
             self.epochs += 1
             trainer.datamodule.epochs += 1
 
-    fit(world, Probe(), Data(), max_epochs=2, callbacks=[Counter()]).save_checkpoint("first.ckpt")
+    fit(world, Witness(), Data(), max_epochs=2, callbacks=[Counter()]).save_checkpoint("first.ckpt")
     data, counter = Data(), Counter()
 
-    fit(world, Probe(), data, max_epochs=3, callbacks=[counter], ckpt_path="first.ckpt")
+    fit(world, Witness(), data, max_epochs=3, callbacks=[counter], ckpt_path="first.ckpt")
 
     assert (data.epochs, counter.epochs) == (3, 3)
 
@@ -212,12 +212,12 @@ def test_callbacks_and_data_modules_get_their_state_back(world):
 SCORES = [3.0, 1.0, 4.0, 2.0, 5.0, 6.0]  # by epoch
 
 
-class ScoredInValidation(Probe):
+class ScoredInValidation(Witness):
     def validation_step(self, batch, batch_idx):
         self.log("score", SCORES[self.current_epoch], sync_dist=True)
 
 
-class ScoredAtEpochEnd(Probe):
+class ScoredAtEpochEnd(Witness):
     def on_train_epoch_end(self):
         self.log("score", SCORES[self.current_epoch], sync_dist=True)
 
@@ -270,7 +270,7 @@ def test_the_last_checkpoint_holds_the_last_weights(world, options, validated):
 
     fit(world, ScoredInValidation(), *loaders, max_epochs=5, callbacks=[ModelCheckpoint("saved", **options)])
 
-    last = Probe.load_from_checkpoint("saved/last.ckpt")
+    last = Witness.load_from_checkpoint("saved/last.ckpt")
     assert_close(weights_of(last.layer), trained_on(world, 5 * [[0]]), what="the last epoch's")
 
 
@@ -279,20 +279,20 @@ def test_the_last_checkpoint_holds_the_last_weights(world, options, validated):
 def test_a_checkpoint_every_few_steps_holds_that_step(world):
     saver = ModelCheckpoint("saved", "{step}", save_top_k=-1, every_n_train_steps=2)
 
-    fit(world, Probe(), numbers(6), max_epochs=2, accumulate_grad_batches=2, callbacks=[saver])
+    fit(world, Witness(), numbers(6), max_epochs=2, accumulate_grad_batches=2, callbacks=[saver])
 
     assert saved_files() == ["step=2", "step=4", "step=6"]
-    fourth = Probe.load_from_checkpoint("saved/step=4.ckpt")
+    fourth = Witness.load_from_checkpoint("saved/step=4.ckpt")
     assert_close(weights_of(fourth.layer), trained_on(world, [[0, 1], [2, 3], [4, 5], [0, 1]]), what="a plain loop")
 
 
 @pytest.mark.ranks(1)
 @pytest.mark.catches("resumed-checkpoint-deleted")
 def test_resuming_into_another_folder_deletes_nothing_in_the_first(world):
-    fit(world, Probe(), numbers(1), callbacks=[ModelCheckpoint("saved", "{epoch}")])
+    fit(world, Witness(), numbers(1), callbacks=[ModelCheckpoint("saved", "{epoch}")])
 
     saver = ModelCheckpoint("other", "{epoch}")
-    fit(world, Probe(), numbers(1), max_epochs=3, callbacks=[saver], ckpt_path="saved/epoch=0.ckpt")
+    fit(world, Witness(), numbers(1), max_epochs=3, callbacks=[saver], ckpt_path="saved/epoch=0.ckpt")
 
     assert saved_files() == ["epoch=0"], "the checkpoint that the run resumed from was deleted"
     assert saved_files("other") == ["epoch=2"]

@@ -7,7 +7,7 @@ import torchmetrics
 from torchmatrix import RunIf
 from torchmatrix.kit.compare import ROUNDING, assert_close, assert_same_on_every_rank, from_every_rank, weights_of
 from torchmatrix.kit.lightning.adapter import make_trainer, pl
-from torchmatrix.kit.lightning.probe import Probe, fit, loss_on, numbers, trained_on
+from torchmatrix.kit.lightning.witness import Witness, fit, loss_on, numbers, trained_on
 
 pytestmark = [RunIf(lightning=True), pytest.mark.feature("trainer")]
 
@@ -27,7 +27,7 @@ def test_hooks_run_in_the_documented_order(world):
     def noting(owner, base):
         return type(owner, (base,), {hook: lambda *_, hook=hook, **__: calls.append((hook, owner)) for hook in FIT})()
 
-    module, callback = noting("module", Probe), noting("callback", pl.Callback)
+    module, callback = noting("module", Witness), noting("callback", pl.Callback)
     fit(world, module, numbers(2), numbers(1), max_epochs=2, num_sanity_val_steps=1, callbacks=[callback])
 
     assert calls == [(hook, owner) for hook in FIT for owner in ("callback", "module")]
@@ -50,33 +50,33 @@ SCHEDULES = {  # for three epochs of six batches: the options, and the batches a
 @pytest.mark.parametrize("name", SCHEDULES)
 def test_validation_runs_when_asked(world, name):
     options, expected = SCHEDULES[name]
-    probe = Probe()
+    witness = Witness()
 
-    fit(world, probe, numbers(6), numbers(2), max_epochs=3, **options)
+    fit(world, witness, numbers(6), numbers(2), max_epochs=3, **options)
 
-    assert probe.validated_after == expected
+    assert witness.validated_after == expected
 
 
 @pytest.mark.ranks(1)
 @pytest.mark.catches("dropped-optimizer-step")
 def test_validation_that_is_switched_off_needs_no_fitting_interval(world):
-    probe = Probe()
+    witness = Witness()
 
-    fit(world, probe, numbers(2), numbers(2), val_check_interval=100, limit_val_batches=0)
+    fit(world, witness, numbers(2), numbers(2), val_check_interval=100, limit_val_batches=0)
 
-    assert probe.validated_after == []
-    assert_close(weights_of(probe.layer), trained_on(world, [[0], [1]]), what="a plain loop")
+    assert witness.validated_after == []
+    assert_close(weights_of(witness.layer), trained_on(world, [[0], [1]]), what="a plain loop")
 
 
-class AsksToStop(Probe):
+class AsksToStop(Witness):
     def on_train_batch_end(self, *_):
         if self.batches == 2:
             self.trainer.should_stop = True
 
 
 STOPS = {  # for epochs of four batches: the module, the options, and the samples of each step
-    "max-steps": (Probe, {"max_steps": 6}, [[0], [1], [2], [3], [0], [1]]),
-    "max-steps-accumulated": (Probe, {"max_steps": 3, "accumulate_grad_batches": 2}, [[0, 1], [2, 3], [0, 1]]),
+    "max-steps": (Witness, {"max_steps": 6}, [[0], [1], [2], [3], [0], [1]]),
+    "max-steps-accumulated": (Witness, {"max_steps": 3, "accumulate_grad_batches": 2}, [[0, 1], [2, 3], [0, 1]]),
     "should-stop": (AsksToStop, {}, [[0], [1]]),
     "min-epochs": (AsksToStop, {"min_epochs": 1}, [[0], [1], [2], [3]]),
     "min-steps": (AsksToStop, {"min_steps": 5}, [[0], [1], [2], [3], [0]]),
@@ -88,49 +88,49 @@ STOPS = {  # for epochs of four batches: the module, the options, and the sample
 @pytest.mark.parametrize("name", STOPS)
 def test_training_stops_when_asked(world, name):
     make, options, steps = STOPS[name]
-    probe = make()
+    witness = make()
 
-    trainer = fit(world, probe, numbers(4), max_epochs=5, **options)
+    trainer = fit(world, witness, numbers(4), max_epochs=5, **options)
 
     assert trainer.global_step == len(steps)
-    assert_close(weights_of(probe.layer), trained_on(world, steps), what="a plain loop")
+    assert_close(weights_of(witness.layer), trained_on(world, steps), what="a plain loop")
 
 
 @pytest.mark.ranks(1)
 @pytest.mark.catches("skipped-validation")
 def test_a_postponed_stop_adds_no_validation(world):
-    probe = AsksToStop()
+    witness = AsksToStop()
 
-    fit(world, probe, numbers(4), numbers(1), min_epochs=2, max_epochs=5)
+    fit(world, witness, numbers(4), numbers(1), min_epochs=2, max_epochs=5)
 
-    assert probe.validated_after == [4, 8]
+    assert witness.validated_after == [4, 8]
 
 
 @pytest.mark.ranks(1)
 @pytest.mark.catches("dropped-optimizer-step")
 def test_a_stopped_trainer_fits_again(world):
-    probe = AsksToStop()
-    trainer = fit(world, probe, numbers(2), max_epochs=2)
-    again = Probe()
+    witness = AsksToStop()
+    trainer = fit(world, witness, numbers(2), max_epochs=2)
+    again = Witness()
 
     trainer.fit(again, numbers(2))
 
     assert again.batches == 2, f"the second fit ran {again.batches} batches"
-    assert_close(weights_of(probe.layer), trained_on(world, [[0], [1]]), what="a plain loop")
+    assert_close(weights_of(witness.layer), trained_on(world, [[0], [1]]), what="a plain loop")
 
 
 @pytest.mark.ranks(2)
 @pytest.mark.catches("skipped-validation")
 def test_early_stopping_on_one_rank_stops_all(world):
-    class Stalls(Probe):
+    class Stalls(Witness):
         def validation_step(self, batch, batch_idx):
             self.log("score", -float(min(self.current_epoch, 1 if world.rank else 9)))
 
-    probe = Stalls()
+    witness = Stalls()
     stopper = pl.callbacks.EarlyStopping("score", patience=2, strict=False)
-    fit(world, probe, numbers(2), numbers(2), max_epochs=6, callbacks=[stopper])
+    fit(world, witness, numbers(2), numbers(2), max_epochs=6, callbacks=[stopper])
 
-    assert len(probe.samples) == 4, f"it trained for {len(probe.samples)} epochs"
+    assert len(witness.samples) == 4, f"it trained for {len(witness.samples)} epochs"
 
 
 @pytest.mark.ranks(1)
@@ -138,7 +138,7 @@ def test_early_stopping_on_one_rank_stops_all(world):
 def test_each_step_runs_in_its_mode(world):
     modes = set()
 
-    class Modes(Probe):
+    class Modes(Witness):
         def note(self, step):
             modes.add((step, "train" if self.layer.training else "eval", torch.is_grad_enabled()))
 
@@ -172,7 +172,7 @@ def test_each_step_runs_in_its_mode(world):
 def test_a_layer_put_in_eval_mode_stays_there(world):
     modes = []
 
-    class Frozen(Probe):
+    class Frozen(Witness):
         def on_train_batch_start(self, *_):
             modes.append(self.layer.training)
 
@@ -195,7 +195,7 @@ def test_a_layer_put_in_eval_mode_stays_there(world):
 def test_each_step_starts_with_the_buffers_of_rank_0(world, optimization):
     found = []
 
-    class Counts(Probe):
+    class Counts(Witness):
         def training_step(self, batch, batch_idx):
             if optimization == "manual-with-own-broadcast":
                 self.count.fill_(self.trainer.strategy.broadcast(self.count.item()))
@@ -219,12 +219,12 @@ def test_each_step_starts_with_the_buffers_of_rank_0(world, optimization):
 @pytest.mark.feature("ddp")
 @pytest.mark.catches("weights-not-broadcast")
 def test_validation_alone_uses_the_weights_of_rank_0(world):
-    probe = Probe()
-    torch.nn.init.constant_(probe.layer.weight, world.rank)
+    witness = Witness()
+    torch.nn.init.constant_(witness.layer.weight, world.rank)
 
-    make_trainer(world).validate(probe, numbers(2), verbose=False)
+    make_trainer(world).validate(witness, numbers(2), verbose=False)
 
-    assert_same_on_every_rank(weights_of(probe))
+    assert_same_on_every_rank(weights_of(witness))
 
 
 @pytest.mark.ranks(2)
@@ -232,7 +232,7 @@ def test_validation_alone_uses_the_weights_of_rank_0(world):
 @pytest.mark.catches("metrics-not-reduced")
 @pytest.mark.parametrize("stage", ["train", "validation"])
 def test_metrics_are_reduced_over_ranks_and_uneven_batches(world, stage):
-    class Logs(Probe):
+    class Logs(Witness):
         def __init__(self):
             super().__init__()
             self.total = torchmetrics.SumMetric()
@@ -266,7 +266,7 @@ def test_metrics_are_reduced_over_ranks_and_uneven_batches(world, stage):
 @pytest.mark.feature("ddp")
 @pytest.mark.catches("metrics-not-reduced")
 def test_step_metrics_are_reduced_without_changing_the_logged_tensor(world):
-    class Logs(Probe):
+    class Logs(Witness):
         def training_step(self, batch, batch_idx):
             self.value = torch.tensor(float(world.rank), device=self.device)
             self.log("synced", self.value, sync_dist=True)
@@ -282,7 +282,7 @@ def test_step_metrics_are_reduced_without_changing_the_logged_tensor(world):
 @pytest.mark.ranks(2)
 @pytest.mark.catches("metrics-not-reduced")
 def test_each_validation_loader_has_its_own_metrics(world):
-    class Logs(Probe):
+    class Logs(Witness):
         def validation_step(self, batch, batch_idx, dataloader_idx):
             self.log("mean", batch.float().mean(), sync_dist=True, batch_size=len(batch))
 
@@ -295,7 +295,7 @@ def test_each_validation_loader_has_its_own_metrics(world):
 @pytest.mark.feature("precision")
 @pytest.mark.catches("skipped-validation")
 def test_half_precision_metrics_are_summed_in_full_precision(world):
-    class Logs(Probe):
+    class Logs(Witness):
         def validation_step(self, batch, batch_idx):
             self.log("sum", torch.tensor(1 if batch_idx else 256, dtype=torch.bfloat16), reduce_fx="sum")
 
@@ -311,7 +311,7 @@ def test_half_precision_metrics_are_summed_in_full_precision(world):
 def test_predictions_cover_each_sample_once(world, returned):
     batches = []
 
-    class Echo(Probe):
+    class Echo(Witness):
         def predict_step(self, batch, batch_idx):
             batches.append(batch.tolist())
             return batch.tolist()

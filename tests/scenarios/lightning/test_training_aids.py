@@ -6,7 +6,7 @@ import torch
 from torchmatrix import RunIf
 from torchmatrix.kit.compare import ROUNDING, assert_close, weights_of
 from torchmatrix.kit.lightning.adapter import make_trainer, pl, tuner_of
-from torchmatrix.kit.lightning.probe import Probe, fit, line, loss_on, numbers, trained_on
+from torchmatrix.kit.lightning.witness import Witness, fit, line, loss_on, numbers, trained_on
 from torchmatrix.kit.reference import sgd
 
 pytestmark = [RunIf(lightning=True), pytest.mark.ranks(1), pytest.mark.feature("trainer")]
@@ -49,12 +49,12 @@ def test_stochastic_weight_averaging(world, stop_after):
     def averaging():
         return pl.callbacks.StochasticWeightAveraging(swa_lrs=0.05, swa_epoch_start=2)
 
-    module = fit_five_epochs(world, Probe, averaging, stop_after)
+    module = fit_five_epochs(world, Witness, averaging, stop_after)
 
     assert_close(weights_of(module.layer), expected, ROUNDING, "the mean of a plain loop's weights")
 
 
-class Stacked(Probe):
+class Stacked(Witness):
     def __init__(self):
         super().__init__()
         self.layer = torch.nn.Sequential(line(), line())
@@ -105,7 +105,7 @@ def assert_thaws_in_epoch_2(world, callback, stop_after):
     assert_close(weights_of(module.layer), weights_of(model), what="a plain loop")
 
 
-class Tunable(Probe):
+class Tunable(Witness):
     def __init__(self):
         super().__init__()
         self.batch_size = 1
@@ -136,24 +136,24 @@ def test_a_search_leaves_the_training_as_it_was(world, search):
 
 @misses_no_step
 def test_overfitting_repeats_the_first_batches(world):
-    probe = Probe()
+    witness = Witness()
 
-    fit(world, probe, numbers(8, shuffle=True), max_epochs=2, overfit_batches=2)
+    fit(world, witness, numbers(8, shuffle=True), max_epochs=2, overfit_batches=2)
 
-    assert list(probe.samples.values()) == [[0, 1], [0, 1]], f"the samples were {list(probe.samples.values())}"
-    assert_close(weights_of(probe.layer), trained_on(world, [[0], [1], [0], [1]]), what="a plain loop")
+    assert list(witness.samples.values()) == [[0, 1], [0, 1]], f"the samples were {list(witness.samples.values())}"
+    assert_close(weights_of(witness.layer), trained_on(world, [[0], [1], [0], [1]]), what="a plain loop")
 
 
 @misses_no_step
 def test_a_second_fit_goes_on_from_the_first(world):
-    probe = Probe()
-    trainer = fit(world, probe, numbers(3), max_epochs=1)
+    witness = Witness()
+    trainer = fit(world, witness, numbers(3), max_epochs=1)
 
     trainer.fit_loop.max_epochs = 2
-    trainer.fit(probe, numbers(3))
+    trainer.fit(witness, numbers(3))
 
     model = line().to(world.device)
     for _ in range(2):  # each fit makes its optimizer anew
         train_an_epoch(world, model, sgd(model.parameters()))
-    assert_close(weights_of(probe.layer), weights_of(model), what="a plain loop")
+    assert_close(weights_of(witness.layer), weights_of(model), what="a plain loop")
     assert (trainer.current_epoch, trainer.global_step) == (2, 6)

@@ -6,7 +6,7 @@ import torch
 from torchmatrix import RunIf
 from torchmatrix.kit.compare import ROUNDING, assert_close, weights_of
 from torchmatrix.kit.lightning.adapter import make_trainer, pl, tuner_of
-from torchmatrix.kit.lightning.probe import Probe, fit, line, loss_on, numbers
+from torchmatrix.kit.lightning.witness import Witness, fit, line, loss_on, numbers
 from torchmatrix.kit.versions import has
 
 pytestmark = [RunIf(lightning=True), pytest.mark.ranks(1), pytest.mark.feature("trainer")]
@@ -15,7 +15,7 @@ SEARCH = {"min_lr": 1e-3, "max_lr": 0.2, "early_stop_threshold": None}
 TRIALS = 14  # a suggestion leaves out the first ten. An epoch is as long, since max_epochs limits a search too
 
 
-class Tunable(Probe):
+class Tunable(Witness):
     def __init__(self, decay=1.0):
         super().__init__()
         self.lr, self.decay, self.tried = 1e-7, decay, []
@@ -82,7 +82,7 @@ def test_the_search_reports_the_rates_that_it_tried_and_they_rise_evenly(world, 
     assert module.tried[0] == SEARCH["min_lr"] and module.tried[-1] == pytest.approx(SEARCH["max_lr"])
 
 
-class Limited(Probe):
+class Limited(Witness):
     """Its memory holds batches of up to `most`."""
 
     def __init__(self, most):

@@ -8,7 +8,7 @@ from torchmatrix import RunIf
 from torchmatrix.kit.compare import ROUNDING, assert_close, weights_of
 from torchmatrix.kit.lightning.adapter import launch_fabric, pl
 from torchmatrix.kit.lightning.instruments import just
-from torchmatrix.kit.lightning.probe import fit
+from torchmatrix.kit.lightning.witness import fit
 from torchmatrix.kit.models import Mlp, loss_of, seeded
 from torchmatrix.kit.reference import sgd
 from torchmatrix.kit.unsharded import everyones_batches, in_groups, train_on_whole_batches

@@ -11,7 +11,7 @@ from torchmatrix import RunIf
 from torchmatrix.kit.compare import assert_close, assert_same_on_every_rank, from_every_rank, weights_of
 from torchmatrix.kit.lightning.adapter import launch_fabric, make_trainer, pl
 from torchmatrix.kit.lightning.instruments import StepCounter, counts_in
-from torchmatrix.kit.lightning.probe import Probe, fit, line, loss_on, numbers, trained_on
+from torchmatrix.kit.lightning.witness import Witness, fit, line, loss_on, numbers, trained_on
 from torchmatrix.kit.reference import sgd
 
 pytestmark = [RunIf(lightning=True), pytest.mark.ranks(1), pytest.mark.feature("trainer")]
@@ -33,7 +33,7 @@ def test_validation_between_windows_and_a_closure_with_gradients(world):
                 closure()
             super().step()
 
-    class Module(Probe):
+    class Module(Witness):
         def configure_optimizers(self):
             return Enables(
                 self.parameters(), **{key: sgd(self.parameters()).defaults[key] for key in ("lr", "momentum")}
@@ -67,7 +67,7 @@ def test_a_scheduler_stepped_before_an_epoch_is_cut_short(world):
 def test_a_mode_set_before_each_batch_and_a_stop_taken_back(world):
     modes = []
 
-    class Frozen(Probe):
+    class Frozen(Witness):
         def on_train_batch_start(self, *_):
             self.layer.eval()
 
@@ -86,7 +86,7 @@ def test_a_mode_set_before_each_batch_and_a_stop_taken_back(world):
 @pytest.mark.ranks(2)
 @pytest.mark.catches("skipped-validation")
 def test_early_stopping_on_a_synchronised_metric_with_weights_loaded_on_each_rank(world):
-    class Stalls(Probe):
+    class Stalls(Witness):
         def validation_step(self, batch, batch_idx):
             self.log("score", -float(min(self.current_epoch, 1 + world.rank)), sync_dist=True)
 
@@ -148,7 +148,7 @@ class ByEpoch(Sampler):
 def test_a_custom_sampler_told_the_next_epoch_by_hand(world):
     sampler = ByEpoch()
 
-    class Tells(Probe):
+    class Tells(Witness):
         def on_train_epoch_end(self):
             sampler.set_epoch(self.current_epoch + 1)
 
@@ -166,7 +166,7 @@ def test_a_distributed_sampler_told_the_epoch_as_its_loader_is_built(world):
         sampler.set_epoch(epoch)
         return sampler
 
-    class Builds(Probe):
+    class Builds(Witness):
         def train_dataloader(self):
             return numbers(8, 2, sampler=shuffle(self.current_epoch), num_workers=1 if self.current_epoch else 0)
 
@@ -183,7 +183,7 @@ def test_a_distributed_sampler_told_the_epoch_as_its_loader_is_built(world):
 @steps
 @pytest.mark.feature("checkpoints")
 def test_a_resume_in_double_precision_from_a_copy_with_the_real_optimizer(world):
-    class SetsRate(Probe):
+    class SetsRate(Witness):
         def on_train_epoch_start(self):
             self.optimizers(use_pl_optimizer=False).param_groups[0]["lr"] = 0.1 / (1 + self.current_epoch)
 
@@ -237,7 +237,7 @@ class Tokenizer:
     words: int
 
 
-class Configured(Probe):
+class Configured(Witness):
     def __init__(self, setting):
         super().__init__()
         self.save_hyperparameters()

@@ -5,7 +5,7 @@ import pytest
 from torchmatrix import RunIf
 from torchmatrix.kit.compare import ROUNDING, assert_close
 from torchmatrix.kit.data import batches
-from torchmatrix.kit.sharded_model import Blocks
+from torchmatrix.kit.sharded_model import TwoBlocks
 from torchmatrix.kit.torch.adapter import load_distributed, save_distributed, state_dicts
 from torchmatrix.kit.torch.training import with_ddp, with_fsdp1, with_fsdp2
 from torchmatrix.kit.unsharded import everyones_batches, train_unsharded
@@ -26,7 +26,7 @@ def state_of(spread):
 @RunIf(min_torch="2.0")
 def test_replicated_weights_come_back(world, tmp_path):
     trained, restored = with_ddp(world), with_ddp(world, seed=1)
-    trained.train(batches(world, Blocks.sample))
+    trained.train(batches(world, TwoBlocks.sample))
 
     save_distributed(trained.model.state_dict(), tmp_path / "checkpoint")
     load_distributed(restored.model.state_dict(), tmp_path / "checkpoint")
@@ -47,8 +47,8 @@ def test_replicated_weights_come_back(world, tmp_path):
 def test_resumed_run_equals_an_unbroken_one(world, tmp_path, request, writer, reader):
     for layout in sorted({writer, reader} - {"ddp"}):
         request.getfixturevalue(f"{layout}_device")
-    data = everyones_batches(world, Blocks.sample)
-    expected = train_unsharded(world, Blocks, data)
+    data = everyones_batches(world, TwoBlocks.sample)
+    expected = train_unsharded(world, TwoBlocks, data)
 
     first = LAYOUTS[writer](world)
     first.train(data[world.rank][:2])

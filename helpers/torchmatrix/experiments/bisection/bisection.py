@@ -10,28 +10,28 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from torchmatrix.errors import BadInput, Exit
+from torchmatrix.base.errors import BadInput, Exit
+from torchmatrix.base.wording import count, label
 from torchmatrix.experiments.bisection.journal import Journal
-from torchmatrix.experiments.bisection.search import Boundary, Mark, Trial, find_boundaries
+from torchmatrix.experiments.bisection.search import Boundary, Goodness, Trial, find_boundaries
 from torchmatrix.experiments.bisection.span import Span, releases_in
-from torchmatrix.experiments.bisection.trials import Probe, Trials
+from torchmatrix.experiments.bisection.trials import Criterion, Trials
 from torchmatrix.experiments.request import Request, split_arguments
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.locks import digest_of
 from torchmatrix.matrix.text import decoded
 from torchmatrix.session.setup import Setup
-from torchmatrix.wording import count, label
 
 
 @dataclass(frozen=True)
-class Change:
+class Turn:
     from_: str
     to: str
-    became: Mark
+    became: Goodness
 
 
 @dataclass(frozen=True)
-class ExplainedChange(Change):
+class ExplainedTurn(Turn):
     reason: str  # of the bad side
     flaky: tuple[str, ...]
     between: tuple[str, ...]  # releases that could not be tried
@@ -41,7 +41,7 @@ class ExplainedChange(Change):
 @dataclass(frozen=True)
 class Tried:
     version: str
-    mark: Mark
+    mark: Goodness
     reason: str
 
 
@@ -50,8 +50,8 @@ class Bisected:
     package: str
     held: Mapping[str, str]
     date: str
-    changes: tuple[Change, ...]  # the boundaries that are not flaky
-    boundaries: tuple[ExplainedChange, ...]
+    changes: tuple[Turn, ...]  # the boundaries that are not flaky
+    boundaries: tuple[ExplainedTurn, ...]
     skipped: Mapping[str, str]  # release -> why
     trials: tuple[Tried, ...]
     releases: int
@@ -67,7 +67,9 @@ class Bisected:
         return Exit.OK if self.boundaries or (every and len(self.decided) > 1) else Exit.NOTHING_RAN
 
 
-def make_probe(setup: Setup, expression: str | None, script: Path | None, timeout: float, also: Sequence[str]) -> Probe:
+def make_criterion(
+    setup: Setup, expression: str | None, script: Path | None, timeout: float, also: Sequence[str]
+) -> Criterion:
     if bool(expression) == bool(script):
         raise BadInput("Say what tells good from bad: either -k EXPR for scenarios, or --script FILE.")
     if script and not script.is_file():
@@ -80,19 +82,21 @@ def make_probe(setup: Setup, expression: str | None, script: Path | None, timeou
             raise BadInput(f"--with takes a package of the index, such as 'einops<0.8', not {text!r}.") from None
     words = [] if not expression else [expression] if re.match(r"\S+/\S+\.py", expression) else ["-k", expression]
     _, scenarios, pytest_args = split_arguments(words)
-    return Probe(Request(setup, (), scenarios, pytest_args), script and script.resolve(), timeout, tuple(also))
+    return Criterion(Request(setup, (), scenarios, pytest_args), script and script.resolve(), timeout, tuple(also))
 
 
 class Bisection:
-    def __init__(self, matrix: Matrix, span: Span, probe: Probe, fresh: bool, note: Callable[[str], None]) -> None:
-        source = decoded(probe.script.read_bytes()) if probe.script else ""
+    def __init__(
+        self, matrix: Matrix, span: Span, criterion: Criterion, fresh: bool, note: Callable[[str], None]
+    ) -> None:
+        source = decoded(criterion.script.read_bytes()) if criterion.script else ""
         self.span = span = _as_imported(matrix, span, source, note)
         self._releases = releases_in(matrix, span)
         self._usable = [release for release, refusal in self._releases.items() if not refusal]
-        self.trials = Trials(matrix, span, self._usable, probe)
-        code = source if probe.script or not self._usable else self.trials.code_digest()
+        self.trials = Trials(matrix, span, self._usable, criterion)
+        code = source if criterion.script or not self._usable else self.trials.code_digest()
         self._journal = Journal(
-            self.trials.cache.folder("bisections") / f"{digest_of(repr((span, probe, code)))}.json", fresh
+            self.trials.cache.folder("bisections") / f"{digest_of(repr((span, criterion, code)))}.json", fresh
         )
         note(f"{count(len(self._releases), 'release')} of {span.package}, with {label(span.held)}")
         if earlier := len(self._journal.trials):
@@ -115,12 +119,12 @@ class Bisection:
     def _answer(self, boundaries: Sequence[Boundary]) -> Bisected:
         trials = self._journal.trials
         skipped = {release: refusal for release, refusal in self._releases.items() if refusal}
-        skipped |= {release: runs[0].reason for release, runs in trials.items() if runs[0].mark is Mark.SKIPPED}
+        skipped |= {release: runs[0].reason for release, runs in trials.items() if runs[0].mark is Goodness.SKIPPED}
         return Bisected(
             package=self.span.package,
             held=self.span.held,
             date=max((trial.date for runs in trials.values() for trial in runs), default=""),
-            changes=tuple(Change(each.before, each.after, each.became) for each in boundaries if not each.flaky),
+            changes=tuple(Turn(each.before, each.after, each.became) for each in boundaries if not each.flaky),
             boundaries=tuple(map(self._explained, boundaries)),
             skipped={release: skipped[release] for release in self._releases if release in skipped},
             trials=tuple(
@@ -129,11 +133,11 @@ class Bisection:
             releases=len(self._releases),
         )
 
-    def _explained(self, boundary: Boundary) -> ExplainedChange:
+    def _explained(self, boundary: Boundary) -> ExplainedTurn:
         order = list(self._releases)
         old, new = (self._journal.trials[side][0] for side in (boundary.before, boundary.after))
         both = sorted(old.packages.keys() & new.packages.keys() - {self.span.package})
-        return ExplainedChange(
+        return ExplainedTurn(
             boundary.before,
             boundary.after,
             boundary.became,

@@ -6,7 +6,7 @@ import dataclasses
 import json
 from pathlib import Path
 
-from torchmatrix.experiments.bisection.search import Mark, Trial
+from torchmatrix.experiments.bisection.search import Goodness, Trial
 from torchmatrix.results.files import write_atomically
 
 
@@ -27,7 +27,7 @@ class Journal:
     def _read(self) -> dict[str, list[Trial]]:
         try:
             return {
-                release: [Trial(**{**trial, "mark": Mark(trial["mark"])}) for trial in trials]
+                release: [Trial(**{**trial, "mark": Goodness(trial["mark"])}) for trial in trials]
                 for release, trials in json.loads(self._path.read_text()).items()
             }
         except (OSError, ValueError, LookupError, TypeError, AttributeError):  # trying again loses only time

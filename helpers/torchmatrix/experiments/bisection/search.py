@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 
-class Mark(str, enum.Enum):
+class Goodness(str, enum.Enum):
     GOOD = "good"
     BAD = "bad"
     SKIPPED = "skipped"
@@ -15,7 +15,7 @@ class Mark(str, enum.Enum):
 
 @dataclass(frozen=True)
 class Trial:
-    mark: Mark
+    mark: Goodness
     reason: str = ""
     packages: Mapping[str, str] = field(default_factory=dict)  # all that the cell held, with its Python
     date: str = ""
@@ -25,7 +25,7 @@ class Trial:
 class Boundary:
     before: str
     after: str
-    became: Mark
+    became: Goodness
     flaky: tuple[str, ...]  # the sides that gave another answer when they were repeated
 
 
@@ -36,13 +36,15 @@ Attempt = Callable[[str, int], Trial]
 def find_boundaries(releases: Sequence[str], attempt: Attempt, every: bool, repeats: int) -> list[Boundary]:
     """One boundary if the ends differ, or with `every` all of them. Both sides of each are repeated."""
 
-    def mark(release: str) -> Mark:
+    def mark(release: str) -> Goodness:
         return attempt(release, 0).mark
 
     def steady(release: str) -> bool:
         return all(attempt(release, number).mark is mark(release) for number in range(1, repeats + 1))
 
-    tried = [release for release in releases if mark(release) is not Mark.SKIPPED] if every else _narrow(releases, mark)
+    tried = (
+        [release for release in releases if mark(release) is not Goodness.SKIPPED] if every else _narrow(releases, mark)
+    )
     return [
         Boundary(before, after, mark(after), tuple(side for side in (before, after) if not steady(side)))
         for before, after in zip(tried, tried[1:])
@@ -50,17 +52,17 @@ def find_boundaries(releases: Sequence[str], attempt: Attempt, every: bool, repe
     ]
 
 
-def _narrow(releases: Sequence[str], mark: Callable[[str], Mark]) -> list[str]:
+def _narrow(releases: Sequence[str], mark: Callable[[str], Goodness]) -> list[str]:
     """Two releases that differ, with none between them that can be tried. Empty if the ends agree."""
     left = list(releases)
     for end in (0, -1):
-        while left and mark(left[end]) is Mark.SKIPPED:
+        while left and mark(left[end]) is Goodness.SKIPPED:
             del left[end]
     if not left or mark(left[0]) is mark(left[-1]):
         return []
     while len(left) > 2:
         middle = len(left) // 2
-        if mark(left[middle]) is Mark.SKIPPED:
+        if mark(left[middle]) is Goodness.SKIPPED:
             del left[middle]
         else:
             left = left[middle:] if mark(left[middle]) is mark(left[0]) else left[: middle + 1]

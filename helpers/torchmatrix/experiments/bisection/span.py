@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from torchmatrix.base.errors import BadInput, did_you_mean
 from torchmatrix.environments.releases import releases_of
-from torchmatrix.errors import BadInput, did_you_mean
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.known_issues import OTHER_PACKAGES
 from torchmatrix.matrix.selectors import newest_version

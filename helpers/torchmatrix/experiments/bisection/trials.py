@@ -9,9 +9,10 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from torchmatrix.base.errors import BadInput, MachineFault, Uninstallable
+from torchmatrix.base.wording import first_line
 from torchmatrix.environments.resolver import NoFileForThisMachine, NoSuchRelease, Resolver
-from torchmatrix.errors import BadInput, MachineFault, Uninstallable
-from torchmatrix.experiments.bisection.search import Mark, Trial
+from torchmatrix.experiments.bisection.search import Goodness, Trial
 from torchmatrix.experiments.bisection.span import Span
 from torchmatrix.experiments.measuring import Measurer
 from torchmatrix.experiments.proof import damage_in
@@ -23,14 +24,13 @@ from torchmatrix.results.record import Outcome, Result, Status
 from torchmatrix.session.commands import CommandJob
 from torchmatrix.session.digests import suite_digest
 from torchmatrix.session.suite import imports_of
-from torchmatrix.wording import first_line
 
 _CANNOT_TELL = 125  # as for `git bisect run`
 _IMPORT_SECONDS = 10 * 60
 
 
 @dataclass(frozen=True)
-class Probe:
+class Criterion:
     """What tells good from bad: the script if there is one, and otherwise the request's scenarios."""
 
     request: Request
@@ -40,9 +40,9 @@ class Probe:
 
 
 class Trials:
-    def __init__(self, matrix: Matrix, span: Span, releases: Sequence[str], probe: Probe) -> None:
-        self._matrix, self._span, self._releases, self._probe = matrix, span, releases, probe
-        self._measurer = Measurer(matrix, probe.request)
+    def __init__(self, matrix: Matrix, span: Span, releases: Sequence[str], criterion: Criterion) -> None:
+        self._matrix, self._span, self._releases, self._criterion = matrix, span, releases, criterion
+        self._measurer = Measurer(matrix, criterion.request)
         self._anchor: Lock | None = None
         self._session = self._measurer.session
         self._sound: set[str] = set()  # the releases whose environments are intact, and import
@@ -50,15 +50,15 @@ class Trials:
 
     def code_digest(self) -> str:
         """Of the scenarios that decide."""
-        return suite_digest(self._measurer.digests(self.cell(self._releases[0]), self._probe.request))
+        return suite_digest(self._measurer.digests(self.cell(self._releases[0]), self._criterion.request))
 
     def cell(self, release: str) -> Cell:
         return self._matrix.cell({**self._span.held, self._span.package: release})
 
     def log_of(self, release: str) -> Path:
-        if self._probe.script is None:
+        if self._criterion.script is None:
             return self._measurer.log_of(self.cell(release))
-        return self.cache.folder("logs") / f"bisect_{self._probe.script.stem}_{self._span.package}-{release}.log"
+        return self.cache.folder("logs") / f"bisect_{self._criterion.script.stem}_{self._span.package}-{release}.log"
 
     def run(self, release: str) -> Trial:
         """A fault of the machine raises: it says nothing about the release."""
@@ -66,32 +66,32 @@ class Trials:
         try:
             lock = self._lock(release, self._anchored())
             packages = {"python": cell.python, **lock.versions}
-            if self._probe.script:
-                mark, reason = self._run_script(release, self._probe.script, lock)
+            if self._criterion.script:
+                mark, reason = self._run_script(release, self._criterion.script, lock)
             else:
                 mark, reason = _mark_of(self._measurer.measure(cell, lock=lock))
         except Uninstallable as error:
-            mark, reason = Mark.SKIPPED, _uninstallable(str(error))
+            mark, reason = Goodness.SKIPPED, _uninstallable(str(error))
         return Trial(mark, reason, packages, datetime.datetime.now(datetime.timezone.utc).date().isoformat())
 
-    def _run_script(self, release: str, script: Path, lock: Lock) -> tuple[Mark, str]:
+    def _run_script(self, release: str, script: Path, lock: Lock) -> tuple[Goodness, str]:
         cell, log = self.cell(release), self.log_of(release)
         with self._session.ready(cell, lock) as python:
             # A script keeps the user's folder, for its data.
-            job = CommandJob(("python", str(script)), log, None, self._probe.timeout, {"PYTHONUNBUFFERED": "1"})
+            job = CommandJob(("python", str(script)), log, None, self._criterion.timeout, {"PYTHONUNBUFFERED": "1"})
             ended = self._session.run_command(python, job)
             if ended.status == 0:
-                return Mark.GOOD, ""
+                return Goodness.GOOD, ""
             if ended.status == _CANNOT_TELL:
-                return Mark.SKIPPED, f"the script exited with {_CANNOT_TELL}"
+                return Goodness.SKIPPED, f"the script exited with {_CANNOT_TELL}"
             if ended.blames_machine:
                 raise MachineFault(
                     f"The machine failed, not the release: {ended.complaint}. Run the same command to go on."
                 )
             if release not in self._sound and (unusable := self._why_unusable(cell, python, log)):
-                return Mark.SKIPPED, unusable
+                return Goodness.SKIPPED, unusable
         self._sound.add(release)
-        return Mark.BAD, ended.complaint
+        return Goodness.BAD, ended.complaint
 
     def _why_unusable(self, cell: Cell, python: Path, log: Path) -> str:
         """Asked only after a failure, to tell a bad release from one that cannot be tried."""
@@ -122,7 +122,7 @@ class Trials:
 
     def _lock(self, release: str, prefer: Lock | None) -> Lock:
         cell, package = self.cell(release), self._span.package
-        resolver, also = self._session.resolver, list(self._probe.also)
+        resolver, also = self._session.resolver, list(self._criterion.also)
         if package not in cell.stack:  # such as NumPy, whose own extra pin must give way
             resolver = Resolver(self._matrix, self._session.environments, extra_pins=False)
             pins = self._matrix.extra_pins(cell.versions)
@@ -139,13 +139,13 @@ class Trials:
         return lock
 
 
-def _mark_of(result: Result) -> tuple[Mark, str]:
+def _mark_of(result: Result) -> tuple[Goodness, str]:
     if result.status is Status.ERROR:
         raise MachineFault(f"{result.label} could not be run: {result.reason}\nRun the same command to go on.")
     if result.status is Status.UNINSTALLABLE:
-        return Mark.SKIPPED, _uninstallable(result.reason)
+        return Goodness.SKIPPED, _uninstallable(result.reason)
     if result.status is Status.BROKEN_IMPORT:
-        return Mark.SKIPPED, f"cannot be imported: {first_line(result.reason)}"
+        return Goodness.SKIPPED, f"cannot be imported: {first_line(result.reason)}"
     if not result.scenarios:
         raise BadInput(
             f"-k selects no scenario in {result.label}. Use a part of a scenario's id, such as test_weights."
@@ -154,12 +154,12 @@ def _mark_of(result: Result) -> tuple[Mark, str]:
     chosen = [scenario for scenario in result.scenarios if not scenario.timing and scenario.outcome.ran]
     chosen = chosen or [scenario for scenario in result.scenarios if scenario.outcome.ran]
     if wrong := next((scenario for scenario in chosen if not scenario.agreed), None):
-        return Mark.BAD, f"{wrong.id} {wrong.observed}: {first_line(wrong.reason)}"
+        return Goodness.BAD, f"{wrong.id} {wrong.observed}: {first_line(wrong.reason)}"
     errors = [scenario for scenario in result.scenarios if scenario.outcome is Outcome.ERROR and "::" in scenario.id]
     if chosen and not errors:
-        return Mark.GOOD, ""
+        return Goodness.GOOD, ""
     idle = (errors or result.scenarios)[0]
-    return Mark.SKIPPED, f"{idle.id} {idle.outcome}: {first_line(idle.reason)}"
+    return Goodness.SKIPPED, f"{idle.id} {idle.outcome}: {first_line(idle.reason)}"
 
 
 def _uninstallable(reason: str) -> str:

@@ -9,13 +9,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from torchmatrix.base.errors import BadInput, Uninstallable
+from torchmatrix.base.wording import first_line
 from torchmatrix.environments.scratch import scratch_folder
-from torchmatrix.errors import BadInput, Uninstallable
 from torchmatrix.experiments.additions import AdditionsReader
 from torchmatrix.experiments.comparing.comparison import TrainingComparison, Wishes
 from torchmatrix.experiments.comparing.first_runs import SavedSide
 from torchmatrix.experiments.comparing.narrowing import made_ready
-from torchmatrix.experiments.comparing.recording import ReadySide, Recordings, Seeds, Training
+from torchmatrix.experiments.comparing.recording import ReadySide, Recordings, Seeds, TrainingCommand
 from torchmatrix.experiments.comparing.revisions import Revision, read_revision
 from torchmatrix.experiments.comparing.saving import save
 from torchmatrix.experiments.comparing.sides import held_equal, read_sides
@@ -28,7 +29,6 @@ from torchmatrix.readers.project_folder import read_project_folder
 from torchmatrix.readers.record_files import is_a_record, read_record
 from torchmatrix.session.isolation.sandbox import Permissions, chosen_sandbox
 from torchmatrix.session.runner import Session
-from torchmatrix.wording import first_line
 
 DEFAULT_STEPS = 200
 _NAMES = ("OLD", "NEW")
@@ -92,7 +92,7 @@ def compare_training(session: Session, question: TrainingQuestion) -> TrainingAn
             return answer
         wishes = dataclasses.replace(question.wishes, bisect=question.wishes.bisect and answer.bisect is None)
         resumed = TrainingComparison(
-            recordings, sides, Training(resume, training.steps, (), written), issues, wishes
+            recordings, sides, TrainingCommand(resume, training.steps, (), written), issues, wishes
         ).answer()
         if comparison.old.record.trace.stopped:
             early = (
@@ -102,7 +102,7 @@ def compare_training(session: Session, question: TrainingQuestion) -> TrainingAn
         return dataclasses.replace(answer, resume=resumed)
 
 
-def _training_of(question: TrainingQuestion, saved: Mapping[str, SavedSide]) -> Training:
+def _training_of(question: TrainingQuestion, saved: Mapping[str, SavedSide]) -> TrainingCommand:
     """It also refuses options that contradict each other."""
     wishes = question.wishes
     if saved and (question.resume or wishes.bisect or saved.keys() & question.refs.keys()):
@@ -117,7 +117,7 @@ def _training_of(question: TrainingQuestion, saved: Mapping[str, SavedSide]) -> 
     steps = min([question.steps or max([DEFAULT_STEPS, *(length + 1 for length in lengths)]), *limits])
     new_command = _words_of(question.new_command, "--new-command", bool(question.refs))
     needs_none = len(saved) == 2 or ("OLD" in saved and new_command and not question.command)
-    return Training(() if needs_none else runnable(question.command, bool(question.refs)), steps, new_command)
+    return TrainingCommand(() if needs_none else runnable(question.command, bool(question.refs)), steps, new_command)
 
 
 def _seeds_of(question: TrainingQuestion, saved: Mapping[str, SavedSide]) -> Seeds:

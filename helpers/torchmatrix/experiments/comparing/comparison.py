@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchmatrix.errors import NotMeasured
+from torchmatrix.base.errors import NotMeasured
 from torchmatrix.experiments.comparing import following, observing
 from torchmatrix.experiments.comparing.first_runs import FirstRun, SavedSide, failing_among, first_run, without_training
 from torchmatrix.experiments.comparing.following import Track
 from torchmatrix.experiments.comparing.narrowing import STEPS_BEYOND, Narrowing
-from torchmatrix.experiments.comparing.recording import ReadySide, Recordings, Training, require_success
+from torchmatrix.experiments.comparing.recording import ReadySide, Recordings, TrainingCommand, require_success
 from torchmatrix.judge.training import causes, clues, pairing, repeatability, sizes, suspects
 from torchmatrix.judge.training.answer import Likeness, TrainingAnswer
 from torchmatrix.judge.training.differences import Examination
@@ -40,7 +40,7 @@ class TrainingComparison:
         self,
         recordings: Recordings,
         sides: Sequence[ReadySide | SavedSide],
-        training: Training,
+        training: TrainingCommand,
         issues: Sequence[KnownIssue],
         wishes: Wishes,
         keep: Path | None = None,
@@ -223,7 +223,7 @@ class TrainingComparison:
             return ()
         abouts = filter(None, (run.record.trace.about for run in (self.old, self.new)))
         settings = {name: value for about in abouts for name, value in about.settings.items()}
-        settings["ranks"] = str(answer.old.ranks)
+        settings[f"{suspects.JOB}.ranks"] = str(answer.old.ranks)
         what = [each.what for each in (answer.first, *answer.later)]
         device = "cpu" if answer.old.device == "CPU" else "gpu"
         return tuple(suspects.for_a_difference(self._matrix, self._issues, self._versions(), what, settings, device))

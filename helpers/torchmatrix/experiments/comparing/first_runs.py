@@ -9,17 +9,17 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchmatrix.base.errors import BadInput, NotMeasured
+from torchmatrix.base.wording import count
 from torchmatrix.environments.layers import inventory_of
-from torchmatrix.errors import BadInput, NotMeasured
 from torchmatrix.experiments.comparing import observing, proving
-from torchmatrix.experiments.comparing.recording import ReadySide, Recorded, Recordings, Training
+from torchmatrix.experiments.comparing.recording import ReadySide, Recorded, Recordings, TrainingCommand
 from torchmatrix.experiments.comparing.watching import Enough
 from torchmatrix.experiments.proof import damage_in
 from torchmatrix.judge.training.answer import Likeness, SideSeen, TrainingAnswer
-from torchmatrix.keeper import NOT_STARTED
+from torchmatrix.machine.keeper import NOT_STARTED
 from torchmatrix.readers.record_files import TrainingRecord
 from torchmatrix.session.process import end_of
-from torchmatrix.wording import count
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def first_run(
     recordings: Recordings,
     side: ReadySide | SavedSide,
     other: ReadySide | SavedSide,
-    training: Training,
+    training: TrainingCommand,
     keep: Path | None = None,
     enough: Enough | None = None,
 ) -> FirstRun:
@@ -81,7 +81,7 @@ def failing_among(runs: Collection[FirstRun]) -> list[FirstRun]:
 
 
 def without_training(
-    recordings: Recordings, training: Training, runs: Sequence[FirstRun], answer: TrainingAnswer
+    recordings: Recordings, training: TrainingCommand, runs: Sequence[FirstRun], answer: TrainingAnswer
 ) -> TrainingAnswer:
     failing = failing_among(runs)
     missing = next((run for run in failing if run.failure.startswith(f"exit {NOT_STARTED}:")), None)
@@ -113,13 +113,13 @@ def without_training(
     )
 
 
-def _require_a_failure_of_its_own(recordings: Recordings, training: Training, failed: FirstRun) -> None:
+def _require_a_failure_of_its_own(recordings: Recordings, training: TrainingCommand, failed: FirstRun) -> None:
     if not (failed.side and failed.run and failed.failure and failed.run.saw_torch):
         return
     if not recordings.run(failed.side, training, "without the recorder", only_time=True).failure:
         raise NotMeasured(
-            f"{failed.name} failed under the recorder, and not without it: {failed.failure.rstrip('.')}. The command fails only "
-            "sometimes, or the fault is torchmatrix's. This says nothing about either side."
+            f"{failed.name} failed under the recorder, and not without it: {failed.failure.rstrip('.')}. "
+            "The command fails only sometimes, or the fault is torchmatrix's. This says nothing about either side."
         )
 
 

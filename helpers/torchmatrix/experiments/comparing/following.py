@@ -11,10 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from torchmatrix.base.errors import NotMeasured
 from torchmatrix.environments.cache import GB, gigabytes
 from torchmatrix.environments.scratch import remove
-from torchmatrix.errors import NotMeasured
-from torchmatrix.experiments.comparing.recording import ReadySide, Recorded, Recordings, Training, require_success
+from torchmatrix.experiments.comparing.recording import (
+    ReadySide,
+    Recorded,
+    Recordings,
+    TrainingCommand,
+    require_success,
+)
 from torchmatrix.experiments.comparing.watching import Enough
 from torchmatrix.judge.training import pairing, sizes
 from torchmatrix.judge.training.differences import Examination, examine
@@ -75,7 +81,7 @@ class Track:
         self,
         recordings: Recordings,
         old: ReadySide,
-        training: Training,
+        training: TrainingCommand,
         course: Course,
         hash_seed: str = "",
         **orders: Any,

@@ -9,25 +9,25 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from packaging.version import InvalidVersion, Version
 
+from torchmatrix.base.errors import BadInput, NotMeasured, Uninstallable
+from torchmatrix.base.wording import label
 from torchmatrix.environments.layers import inventory_of
 from torchmatrix.environments.resolver import NoFileForThisMachine, NoSuchRelease
-from torchmatrix.errors import BadInput, NotMeasured, Uninstallable
 from torchmatrix.experiments.additions import name_of
-from torchmatrix.experiments.bisection.search import Mark, Trial, find_boundaries
+from torchmatrix.experiments.bisection.search import Goodness, Trial, find_boundaries
 from torchmatrix.experiments.bisection.span import Span, releases_in
 from torchmatrix.experiments.comparing.following import Track
 from torchmatrix.experiments.comparing.observing import differing
-from torchmatrix.experiments.comparing.recording import ReadySide, Recordings, Training
+from torchmatrix.experiments.comparing.recording import ReadySide, Recordings, TrainingCommand
 from torchmatrix.experiments.installations import Installation, installed, lock_with
 from torchmatrix.judge.training.answer import Culprit
 from torchmatrix.judge.training.kinds import Difference
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.locks import Lock
 from torchmatrix.session.runner import Session
-from torchmatrix.wording import label
 
 STEPS_BEYOND = 10  # the difference, so that a small gap can be seen to persist
-Test = Callable[[ReadySide], Mark]  # bad where the side behaves as NEW does
+Test = Callable[[ReadySide], Goodness]  # bad where the side behaves as NEW does
 
 
 @contextlib.contextmanager
@@ -39,24 +39,26 @@ def made_ready(session: Session, name: str, asked: str, installation: Installati
 
 class Narrowing:
     def __init__(
-        self, recordings: Recordings, sides: Sequence[ReadySide], training: Training, imported: Collection[str]
+        self, recordings: Recordings, sides: Sequence[ReadySide], training: TrainingCommand, imported: Collection[str]
     ) -> None:
         self._recordings, self._sides, self._training, self._imported = recordings, sides, training, imported
         self._session, self._matrix = recordings.session, recordings.session.matrix
 
     def of_a_difference(self, track: Track, first: Difference) -> Culprit:
-        def test(side: ReadySide) -> Mark:
+        def test(side: ReadySide) -> Goodness:
             found = track.examine(track.follow(side, first.step + STEPS_BEYOND)).differences
             if any((each.what, each.step) == (first.what, first.step) for each in found):
-                return Mark.BAD
-            return Mark.SKIPPED if found and found[0].step <= first.step else Mark.GOOD  # another difference hides it
+                return Goodness.BAD
+            return (
+                Goodness.SKIPPED if found and found[0].step <= first.step else Goodness.GOOD
+            )  # another difference hides it
 
         return self._narrow(test)
 
     def of_a_failure(self, new_fails: bool) -> Culprit:
-        def test(side: ReadySide) -> Mark:
+        def test(side: ReadySide) -> Goodness:
             run = self._recordings.run(side, self._training, "recorded")
-            return Mark.BAD if bool(run.failure or run.trace.is_empty) is new_fails else Mark.GOOD
+            return Goodness.BAD if bool(run.failure or run.trace.is_empty) is new_fails else Goodness.GOOD
 
         return self._narrow(test)
 
@@ -64,7 +66,7 @@ class Narrowing:
         moved: dict[str, str] = {}
         candidates = self._candidates()
         for name, (old, new) in candidates.items():
-            if len(candidates) == 1 or self._try({**moved, name: new}, test) is Mark.BAD:
+            if len(candidates) == 1 or self._try({**moved, name: new}, test) is Goodness.BAD:
                 culprit = self._release_of(name, old, new, moved, test)
                 beside = [f"That is with {label(moved)} as in NEW, which alone did not show it."] if moved else []
                 return dataclasses.replace(culprit, notes=(*culprit.notes, *beside))
@@ -109,7 +111,9 @@ class Narrowing:
             between = []
         inner = [each for each in between if low < Version(each) < high][:: 1 if low == Version(old) else -1]
         marks = functools.cache(
-            lambda release: {old: Mark.GOOD, new: Mark.BAD}.get(release) or self._try({**moved, name: release}, test)
+            lambda release: (
+                {old: Goodness.GOOD, new: Goodness.BAD}.get(release) or self._try({**moved, name: release}, test)
+            )
         )
         releases = [old, *inner, new]
         (boundary,) = find_boundaries(releases, lambda release, _: Trial(marks(release)), every=False, repeats=0)
@@ -117,12 +121,12 @@ class Narrowing:
         notes = [f"It may be one between them, which could not be judged: {', '.join(skipped)}."] if skipped else []
         return Culprit(name, boundary.before, boundary.after, tuple(notes))
 
-    def _try(self, versions: Mapping[str, str], test: Test) -> Mark:
+    def _try(self, versions: Mapping[str, str], test: Test) -> Goodness:
         try:
             with made_ready(self._session, label(versions), "", self._old_with(versions)) as side:
                 return test(side)
         except (Uninstallable, NoSuchRelease, NoFileForThisMachine, NotMeasured):
-            return Mark.SKIPPED
+            return Goodness.SKIPPED
 
     def _old_with(self, versions: Mapping[str, str]) -> Installation:
         old, libraries = self._sides[0], self._matrix.distributions

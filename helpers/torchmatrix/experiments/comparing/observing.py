@@ -8,7 +8,7 @@ import shlex
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
-from torchmatrix.environments.layers import Inventory
+from torchmatrix.environments.layers import CellContents
 from torchmatrix.experiments.comparing.recording import Seeds
 from torchmatrix.judge.training import pairing
 from torchmatrix.judge.training.answer import SideSeen
@@ -18,7 +18,7 @@ from torchmatrix.results.traces import UPDATE, Trace
 
 
 def record_of(
-    trace: Trace, inventory: Inventory, command: Sequence[str], seeds: Seeds, simulated: bool
+    trace: Trace, inventory: CellContents, command: Sequence[str], seeds: Seeds, simulated: bool
 ) -> TrainingRecord:
     modules, imported = trace.about.modules if trace.about else {}, {"python": inventory.versions["python"]}
     for name, tops in inventory.modules.items():

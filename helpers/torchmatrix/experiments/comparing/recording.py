@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torchmatrix.environments.layers import Inventory
-from torchmatrix.errors import NotMeasured
+from torchmatrix.base.errors import NotMeasured
+from torchmatrix.environments.layers import CellContents
 from torchmatrix.experiments.comparing.revisions import Revision
 from torchmatrix.experiments.comparing.watching import BUSY_SECONDS, IDLE_SECONDS, Enough, Watcher
 from torchmatrix.experiments.installations import Installation
@@ -33,12 +33,12 @@ class ReadySide:
     installation: Installation
     python: Path
     code: UsersCode
-    inventory: Inventory
+    inventory: CellContents
     revision: Revision | None = None
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingCommand:
     command: tuple[str, ...]
     steps: int
     new_command: tuple[str, ...] = ()
@@ -84,7 +84,7 @@ class Recordings:
     def run(
         self,
         side: ReadySide,
-        training: Training,
+        training: TrainingCommand,
         why: str,
         keep: Path | None = None,
         enough: Enough | None = None,

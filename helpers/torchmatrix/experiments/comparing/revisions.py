@@ -7,9 +7,9 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
+from torchmatrix.base.wording import first_line
 from torchmatrix.session.isolation.terms import Changes
-from torchmatrix.wording import first_line
 
 _SUBMODULE = "160000"
 

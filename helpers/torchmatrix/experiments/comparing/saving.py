@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchmatrix.base.errors import BadInput, NotMeasured
 from torchmatrix.environments.layers import inventory_of
-from torchmatrix.errors import BadInput, NotMeasured
 from torchmatrix.experiments.comparing.observing import record_of
 from torchmatrix.experiments.comparing.recording import HOOK, Seeds
 from torchmatrix.inject.hooks import with_hook

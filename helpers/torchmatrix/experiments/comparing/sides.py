@@ -12,8 +12,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from torchmatrix.base.errors import BadInput, MachineFault, Uninstallable
 from torchmatrix.environments.layers import inventory_of
-from torchmatrix.errors import BadInput, MachineFault, Uninstallable
 from torchmatrix.experiments.additions import Additions, AdditionsReader, name_of
 from torchmatrix.experiments.comparing.revisions import Revision
 from torchmatrix.experiments.installations import (

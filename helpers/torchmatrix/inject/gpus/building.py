@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchmatrix.errors import MachineFault, MissingHardware
+from torchmatrix.base.errors import MachineFault, MissingHardware
 from torchmatrix.inject.gpus import DRIVER, NVML
 
 _SOURCES = Path(__file__).parent / "native"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from torchmatrix.errors import MissingHardware
+from torchmatrix.base.errors import MissingHardware
 
 # The native part copies the layouts of CUDA 12 and 13, and the kernels rest on private names of torch.
 # A new torch joins once tests/harness/inject passes on it.

@@ -12,7 +12,7 @@ from typing import Any
 from torchmatrix.inject.recorder import optimizers, sketches, store, tensors
 from torchmatrix.inject.recorder.names import Names
 from torchmatrix.results import traces
-from torchmatrix.results.traces import WHOLE_MODEL, Distance, Group, Orders, Step
+from torchmatrix.results.traces import WHOLE_MODEL, Distance, Orders, Step, TensorGroup
 
 _LARGEST_CHANGING_BUFFER = 1 << 16  # a larger one is a table, and is read again only if torch has seen it change
 
@@ -96,7 +96,7 @@ class StepTensors:
         return step
 
     def _start_a_part(self) -> None:
-        self._groups: list[Group] = []
+        self._groups: list[TensorGroup] = []
         self._distances: dict[str, dict[str, Distance]] = {}
         self._sketches: dict[str, list[float]] = {}
         self._initial: dict[str, str] = {}

@@ -22,18 +22,18 @@ from torchmatrix.results.traces import (
     INITIAL_BUFFERS,
     INITIAL_WEIGHTS,
     Distance,
-    Group,
     Orders,
+    TensorGroup,
 )
 
 Tensors = Mapping[str, Any]
 _ON_A_CPU, _ON_A_GPU = 1 << 17, 1 << 23  # elements at a time: what fits the cache, and what is worth a transfer
 
 
-def save(kind: str, named: Tensors, store: Path) -> Group:
+def save(kind: str, named: Tensors, store: Path) -> TensorGroup:
     """Equal groups are kept once: the weights after one step are those before the next, and DDP's ranks agree."""
     contents = repr(list(zip(named, tensors.digests_of(list(named.values())))))
-    group, layout, offset = Group(kind, hashlib.blake2b(contents.encode(), digest_size=16).hexdigest()), {}, 0
+    group, layout, offset = TensorGroup(kind, hashlib.blake2b(contents.encode(), digest_size=16).hexdigest()), {}, 0
     try:
         file = (store / group.digest).open("xb")
     except FileExistsError:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from torchmatrix.errors import Exit
+from torchmatrix.base.errors import Exit
 from torchmatrix.judge.training.kinds import Difference, StepGap
 from torchmatrix.judge.training.suspects import Suspect
 from torchmatrix.results.record import Word

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchmatrix.base.wording import count, label
 from torchmatrix.judge.training.answer import Culprit, Likeness, SideSeen, TrainingAnswer
 from torchmatrix.judge.training.kinds import Difference, What
 from torchmatrix.judge.training.suspects import Suspect
-from torchmatrix.wording import count, label
+from torchmatrix.matrix.known_issues import Harm
 
 _MOST_SUSPECTS, _MOST_NAMES = 3, 4
 _SAME_UP_TO_THERE = {
@@ -136,7 +137,9 @@ def _suspicion(suspect: Suspect, likeliest: bool) -> Iterator[str]:
     issue, other = suspect.issue, "NEW" if suspect.side == "OLD" else "OLD"
     yield f"{'Likely cause' if likeliest else 'Or'}: {issue.title.rstrip('.')} ({issue.id}, in {suspect.side})."
     if likeliest:
-        judgement = "That was changed on purpose." if issue.intended else f"If so, {other} is the right one."
+        judgement = (
+            "That was changed on purpose." if issue.harm is Harm.CHANGED else f"If so, {other} is the right one."
+        )
         settings = " and ".join(f"{name}={value}" for name, value in suspect.settings.items())
         yield " ".join(filter(None, [judgement, settings and f"Your run has {settings}.", issue.workaround]))
 

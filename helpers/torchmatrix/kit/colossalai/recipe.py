@@ -22,7 +22,7 @@ SAME_DTYPE = {torch.float32: ROUNDING, torch.float16: 2**-10, torch.bfloat16: 2*
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ZeroRecipe:
     model: Any = Mlp
     optimizer: MakeOptimizer = sgd
     dtype: torch.dtype = torch.float32
@@ -59,10 +59,10 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Side:
+class ZeroSide:
     """One side of a comparison, ready to train."""
 
-    recipe: Recipe
+    recipe: ZeroRecipe
     module: Any  # the model itself
     model: Any  # and in its wrapper
     optimizer: Any
@@ -89,7 +89,7 @@ class Run:
     final: Tensors
 
 
-def train(side: Side, data: Sequence[Batch]) -> Run:
+def train(side: ZeroSide, data: Sequence[Batch]) -> Run:
     recipe, initial = side.recipe, side.weights()
     outputs, gradients = {}, {}
     for number, batch in enumerate(data, 1):

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from torchmatrix.kit.colossalai.models import Checkpointing, Unused
-from torchmatrix.kit.colossalai.recipe import Recipe, Side
+from torchmatrix.kit.colossalai.recipe import ZeroRecipe, ZeroSide
 from torchmatrix.kit.compare import Tensors
 from torchmatrix.kit.reference import wrap_in_ddp
 from torchmatrix.kit.torch.adapter import require_bf16
@@ -17,17 +17,17 @@ from torchmatrix.kit.versions import needs_hardware
 from torchmatrix.ranks.world import World
 
 
-def with_torch_ddp(world: World, recipe: Recipe) -> Side:
+def with_torch_ddp(world: World, recipe: ZeroRecipe) -> ZeroSide:
     require_dtype(world, recipe)
     module = dataclasses.replace(recipe, checkpointing=Checkpointing.OFF).build().to(recipe.dtype)
     model = wrap_in_ddp(world, module, find_unused_parameters=recipe.model is Unused)
     optimizer = _MasterWeights(module, recipe)
-    return Side(
+    return ZeroSide(
         recipe, module, model, optimizer, optimizer.scheduler, optimizer.backward, optimizer.gradients, model.no_sync
     )
 
 
-def require_dtype(world: World, recipe: Recipe) -> None:
+def require_dtype(world: World, recipe: ZeroRecipe) -> None:
     """Older GPUs lack bf16. Older torches lack half-precision kernels on the CPU, and bf16 in gloo."""
     if recipe.dtype is torch.bfloat16:
         require_bf16(world)
@@ -43,7 +43,7 @@ def require_dtype(world: World, recipe: Recipe) -> None:
 
 
 class _MasterWeights:
-    def __init__(self, module: Any, recipe: Recipe) -> None:
+    def __init__(self, module: Any, recipe: ZeroRecipe) -> None:
         self._weights = dict(module.named_parameters())
         self._masters = {name: weight.detach().float().clone() for name, weight in self._weights.items()}
         self._optimizer, self.scheduler = recipe.optimize(list(self._masters.values()))

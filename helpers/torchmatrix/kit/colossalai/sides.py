@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from torchmatrix.kit.colossalai import adapter
 from torchmatrix.kit.colossalai.models import Unused
-from torchmatrix.kit.colossalai.recipe import Recipe, Side
+from torchmatrix.kit.colossalai.recipe import ZeroRecipe, ZeroSide
 from torchmatrix.kit.colossalai.reference import require_dtype
 from torchmatrix.kit.compare import Tensors, gradients_of
 from torchmatrix.ranks.world import World
@@ -26,7 +26,7 @@ class Plugin(enum.Enum):
     ZERO_2 = "zero2"
 
 
-def with_zero(world: World, recipe: Recipe, stage: int, overlap: bool = False, **options: Any) -> Side:
+def with_zero(world: World, recipe: ZeroRecipe, stage: int, overlap: bool = False, **options: Any) -> ZeroSide:
     require_dtype(world, recipe)
     module = recipe.build().to(world.device, recipe.dtype)
     optimizer, scheduler = recipe.optimize(module.parameters())
@@ -41,7 +41,7 @@ def with_zero(world: World, recipe: Recipe, stage: int, overlap: bool = False, *
         initial_scale=recipe.loss_scale,
         **options,
     )
-    return Side(
+    return ZeroSide(
         recipe,
         module,
         module,
@@ -54,7 +54,7 @@ def with_zero(world: World, recipe: Recipe, stage: int, overlap: bool = False, *
 
 
 @dataclass(frozen=True)
-class Boosted(Side):
+class Boosted(ZeroSide):
     booster: Any
 
     def save(self, folder: Path, sharded: bool = False) -> None:
@@ -72,7 +72,7 @@ class Boosted(Side):
         self.booster.load_lr_scheduler(self.scheduler, str(folder / "scheduler"))
 
 
-def with_booster(world: World, recipe: Recipe, plugin: Plugin, seed: int = 0, **options: Any) -> Boosted:
+def with_booster(world: World, recipe: ZeroRecipe, plugin: Plugin, seed: int = 0, **options: Any) -> Boosted:
     if plugin is Plugin.DDP:
         chosen = adapter.plugins.TorchDDPPlugin(find_unused_parameters=recipe.model is Unused, **options)
     else:

@@ -11,7 +11,7 @@ from fairscale.nn import model_parallel
 from torch import nn
 
 from torchmatrix.kit.compare import Tensors, Training
-from torchmatrix.kit.fairscale.pipeline import Trace
+from torchmatrix.kit.fairscale.pipeline import PipeTrace
 from torchmatrix.kit.models import CLASSES
 
 WIDTH = 8
@@ -64,14 +64,14 @@ def in_parallel(dense: Sequence[nn.Module]) -> list[nn.Module]:
     return [halves[layer] if layer in halves else copy.deepcopy(layer) for layer in dense]
 
 
-def own_half(dense: Trace) -> Trace:
+def own_half(dense: PipeTrace) -> PipeTrace:
     """What `in_parallel` must hold on this rank, cut from the dense model's weights and gradients."""
 
     def cut(tensors: Tensors) -> Tensors:
         return {name: _cut(name.rpartition(" ")[2], tensor) for name, tensor in tensors.items()}
 
     training = Training(cut(dense.training.initial), cut(dense.training.final), dense.training.losses)
-    return Trace(training, cut(dense.gradients), dense.outputs)
+    return PipeTrace(training, cut(dense.gradients), dense.outputs)
 
 
 def _cut(name: str, tensor: torch.Tensor) -> torch.Tensor:

@@ -64,7 +64,7 @@ def step_own_optimizer(module: Any) -> None:
 
 
 @dataclass(frozen=True)
-class Trace:
+class PipeTrace:
     training: Training
     gradients: Tensors  # of every step
     outputs: Tensors  # in evaluation mode, before and after training
@@ -72,16 +72,16 @@ class Trace:
 
 def train_in_sequence(
     world: World, layers: Sequence[nn.Module], data: Sequence[Batch], update: Update = descend
-) -> Trace:
+) -> PipeTrace:
     model = nn.Sequential(*layers).to(world.device)
     return _train(model, data, lambda: dict(_copies(model.named_parameters())), lambda: update(model))
 
 
-def train_in_pipe(pipe: Any, data: Sequence[Batch], update: Update = descend) -> Trace:
+def train_in_pipe(pipe: Any, data: Sequence[Batch], update: Update = descend) -> PipeTrace:
     return _train(pipe, data, lambda: _collect(pipe), lambda: _on_each_stage(pipe, _apply, update))
 
 
-def assert_same_trace(actual: Trace, expected: Trace, what: str) -> None:
+def assert_same_trace(actual: PipeTrace, expected: PipeTrace, what: str) -> None:
     """To rounding, because micro-batches and parallel layers split the sums."""
     __tracebackhide__ = True
     assert_close(actual.gradients, expected.gradients, ROUNDING, what)
@@ -92,7 +92,7 @@ def assert_same_trace(actual: Trace, expected: Trace, what: str) -> None:
 _Copies = dict[str, tuple[torch.Tensor, Any]]  # each parameter's value and gradient
 
 
-def _train(model: Any, data: Sequence[Batch], look: Callable[[], _Copies], update: Callable[[], None]) -> Trace:
+def _train(model: Any, data: Sequence[Batch], look: Callable[[], _Copies], update: Callable[[], None]) -> PipeTrace:
     def weights() -> Tensors:
         return {name: value for name, (value, _) in look().items()}
 
@@ -106,7 +106,7 @@ def _train(model: Any, data: Sequence[Batch], look: Callable[[], _Copies], updat
         gradients.update({f"step {step}'s gradient of {name}": gradient for name, gradient in found.items()})
         update()
     outputs["the output after training"] = model.eval()(data[0][0]).detach()
-    return Trace(Training(initial, weights(), losses), gradients, outputs)
+    return PipeTrace(Training(initial, weights(), losses), gradients, outputs)
 
 
 def _on_each_stage(pipe: Any, callback: Callable[[Any, Any], None], context: Any = None) -> None:

@@ -41,13 +41,13 @@ class Branched(nn.Module):
         return outputs
 
 
-class Side:
+class PlainSide:
     """A model, its wrapper and its optimizer. By itself, torch's DDP with a plain optimizer."""
 
     shares_buffers = True  # rank 0's reach every rank before a forward pass
     fp16_only = False
 
-    def __init__(self, world: World, options: Option, seed: int = 0, like: type[Side] | None = None) -> None:
+    def __init__(self, world: World, options: Option, seed: int = 0, like: type[PlainSide] | None = None) -> None:
         """`like` is the side that this one is the reference for."""
         self.world, self.options, self._like = world, options, like or type(self)
         mixed = Option.MIXED_PRECISION in options
@@ -102,7 +102,7 @@ class Side:
         raise NotImplementedError("the reference is never interrupted")
 
 
-class OssUnderDdp(Side):
+class OssUnderDdp(PlainSide):
     """Shards the optimizer's state."""
 
     def _distribute(self) -> tuple[Any, Any]:
@@ -147,7 +147,7 @@ class ShardedDdpWithoutBuckets(ShardedDdp):
     buckets = False
 
 
-class Fsdp(Side):
+class Fsdp(PlainSide):
     """Also shards the parameters: in a unit for the stem, one for the body, and the root. Saves one full checkpoint."""
 
     shares_buffers = False

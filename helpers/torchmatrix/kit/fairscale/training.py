@@ -11,7 +11,7 @@ import torch
 from torchmatrix.kit.compare import Training
 from torchmatrix.kit.data import Batch, batches
 from torchmatrix.kit.fairscale.options import Option
-from torchmatrix.kit.fairscale.sides import Branched, Side
+from torchmatrix.kit.fairscale.sides import Branched, PlainSide
 from torchmatrix.kit.models import loss_of
 from torchmatrix.ranks.world import World
 
@@ -19,13 +19,13 @@ STEPS = 4
 CLIP_AT = 0.25  # far below the gradients' norm, so that every step is clipped
 
 
-def train_with(world: World, kind: type[Side], options: Option) -> Training:
+def train_with(world: World, kind: type[PlainSide], options: Option) -> Training:
     return _train(kind(world, options))
 
 
-def train_with_ddp(world: World, like: type[Side], options: Option) -> Training:
+def train_with_ddp(world: World, like: type[PlainSide], options: Option) -> Training:
     """Unbroken, and with nothing of FairScale."""
-    return _train(Side(world, options & ~(Option.RESUMED | Option.RECOMPUTED), like=like))
+    return _train(PlainSide(world, options & ~(Option.RESUMED | Option.RECOMPUTED), like=like))
 
 
 def batches_in_a_step(options: Option) -> int:
@@ -37,7 +37,7 @@ def data_for(world: World, options: Option) -> list[Batch]:
     return batches(world, Branched.sample, STEPS * batches_in_a_step(options) + 1, size=8)
 
 
-def _train(side: Side) -> Training:
+def _train(side: PlainSide) -> Training:
     options, in_a_step = side.options, batches_in_a_step(side.options)
     *data, held_out = data_for(side.world, options)
     initial, scheduler, losses = side.weights(), _scheduler(side), []
@@ -61,7 +61,7 @@ def _train(side: Side) -> Training:
     return Training(initial, side.weights(), losses)
 
 
-def _accumulate(side: Side, data: Sequence[Batch]) -> list[float]:
+def _accumulate(side: PlainSide, data: Sequence[Batch]) -> list[float]:
     side.optimizer.zero_grad(**({} if Option.DEFAULT_ZERO_GRAD in side.options else {"set_to_none": False}))
     losses = []
     for batch in data:
@@ -74,7 +74,7 @@ def _accumulate(side: Side, data: Sequence[Batch]) -> list[float]:
     return losses
 
 
-def _validate(side: Side, batch: Batch) -> float:
+def _validate(side: PlainSide, batch: Batch) -> float:
     side.wrapped.eval()
     with torch.no_grad(), side.precision():
         loss = loss_of(side.wrapped, batch)
@@ -82,11 +82,11 @@ def _validate(side: Side, batch: Batch) -> float:
     return float(loss)
 
 
-def _scheduler(side: Side) -> Any:
+def _scheduler(side: PlainSide) -> Any:
     return torch.optim.lr_scheduler.StepLR(side.optimizer, 1, 0.5) if Option.SCHEDULER in side.options else None
 
 
-def _resume(stopped: Side, scheduler: Any) -> tuple[Side, Any]:
+def _resume(stopped: PlainSide, scheduler: Any) -> tuple[PlainSide, Any]:
     stopped.save()
     side = type(stopped)(stopped.world, stopped.options, seed=1)  # other weights, so that all must come from the file
     resumed = _scheduler(side)

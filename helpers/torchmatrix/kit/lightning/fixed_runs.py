@@ -13,7 +13,7 @@ from torchmatrix.kit.data import Batch
 from torchmatrix.kit.fingerprint import EPOCHS, RUNS, parameters_of
 from torchmatrix.kit.lightning.adapter import make_trainer, pl
 from torchmatrix.kit.models import loss_of
-from torchmatrix.kit.portability import RUN_NAME, Checkpointing
+from torchmatrix.kit.portability import RUN_NAME, CheckpointStyle
 from torchmatrix.ranks.world import World
 
 
@@ -50,4 +50,4 @@ def _finish(world: World, path: Path | None) -> Tensors:
     return parameters_of(module.model)
 
 
-CHECKPOINTING = Checkpointing(_write, _finish)
+CHECKPOINTING = CheckpointStyle(_write, _finish)

@@ -18,7 +18,7 @@ from torchmatrix.kit.lightning.adapter import fabric_package, launch_fabric
 from torchmatrix.kit.lightning.fsdp_stand_in import FP16_RUNS_ON_CPU
 from torchmatrix.kit.models import loss_of, seeded
 from torchmatrix.kit.reference import sgd, train_step
-from torchmatrix.kit.sharded_model import HALF_TOLERANCES, Block, Blocks, gather_weights, is_block, layers_of
+from torchmatrix.kit.sharded_model import HALF_TOLERANCES, Block, TwoBlocks, gather_weights, is_block, layers_of
 from torchmatrix.kit.versions import has, needs_hardware, unsupported
 from torchmatrix.ranks.world import World
 
@@ -121,9 +121,9 @@ def shard_with_fabric(
             {"activation_checkpointing_policy": {Block}} if by_policy else {"activation_checkpointing": Block}
         )
     fabric = launch_fsdp(world, precision, **options)
-    start = seeded(Blocks, seed).state_dict()
+    start = seeded(TwoBlocks, seed).state_dict()
     with fabric.init_module() if has("lightning", ">=2.1") else fabric.sharded_model():
-        model = Blocks()
+        model = TwoBlocks()
         model.load_state_dict(start)  # another dtype draws other numbers, and that gap would hide any other
         layers = layers_of(model)
         if wrapping is Wrapping.MANUAL:

@@ -9,7 +9,7 @@ import torch
 
 from torchmatrix.kit.compare import Tensors
 from torchmatrix.kit.fingerprint import EPOCHS, parameters_of, train_epochs
-from torchmatrix.kit.portability import RUN, Checkpointing
+from torchmatrix.kit.portability import RUN, CheckpointStyle
 from torchmatrix.ranks.world import World
 
 
@@ -36,4 +36,4 @@ def _finish(world: World, path: Path | None) -> Tensors:
     return parameters_of(parts["model"])
 
 
-CHECKPOINTING = Checkpointing(_write, _finish)
+CHECKPOINTING = CheckpointStyle(_write, _finish)

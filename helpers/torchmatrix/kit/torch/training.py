@@ -15,7 +15,7 @@ from torchmatrix.kit.compare import Training, weights_of
 from torchmatrix.kit.data import Batch
 from torchmatrix.kit.models import loss_of, seeded
 from torchmatrix.kit.reference import MakeOptimizer, sgd, wrap_in_ddp
-from torchmatrix.kit.sharded_model import Block, Blocks, gather_weights, is_block, layers_of, read_weights
+from torchmatrix.kit.sharded_model import Block, TwoBlocks, gather_weights, is_block, layers_of, read_weights
 from torchmatrix.kit.torch.adapter import mesh_of, whole
 from torchmatrix.kit.unsharded import in_groups
 from torchmatrix.ranks.world import World
@@ -45,7 +45,7 @@ class Spread:
 
 def with_ddp(
     world: World,
-    make_model: Callable[[], Any] = Blocks,
+    make_model: Callable[[], Any] = TwoBlocks,
     make_optimizer: MakeOptimizer = sgd,
     seed: int = 0,
     **options: Any,
@@ -57,7 +57,7 @@ def with_ddp(
 
 
 def with_fsdp1(world: World, seed: int = 0, **options: Any) -> Spread:
-    model = seeded(Blocks, seed)
+    model = seeded(TwoBlocks, seed)
     layers = layers_of(model)
     wrapped = fsdp.FullyShardedDataParallel(model, auto_wrap_policy=is_block, device_id=world.device, **options)
     weights = functools.partial(gather_weights, wrapped, layers)
@@ -65,7 +65,7 @@ def with_fsdp1(world: World, seed: int = 0, **options: Any) -> Spread:
 
 
 def with_fsdp2(world: World, seed: int = 0, **options: Any) -> Spread:
-    model, mesh = seeded(Blocks, seed), mesh_of(world)
+    model, mesh = seeded(TwoBlocks, seed), mesh_of(world)
     layers = layers_of(model)
     for module in [*(layer for layer in model if isinstance(layer, Block)), model]:
         fsdp.fully_shard(module, mesh=mesh, **options)

@@ -33,6 +33,7 @@ class Call:
     arguments: Mapping[str, Value]  # those given by keyword
     open: bool = False  # more of them come from elsewhere
     guarded: bool = False
+    within: str = ""  # the function that it stands in
 
 
 @dataclass(frozen=True)
@@ -59,4 +60,5 @@ class Facts:
     assignments: list[Assignment] = field(default_factory=list)
     bases: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of each class that the source defines
     own_modules: set[str] = field(default_factory=set)  # top-level ones, which hide a package of that name
+    scripts: set[str] = field(default_factory=set)  # the files that can be run, by their `__main__`
     unread: list[str] = field(default_factory=list)  # each file that could not be read, with the cause

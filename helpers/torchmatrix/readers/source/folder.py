@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from torchmatrix.errors import BadInput
+from torchmatrix.base.errors import BadInput
 from torchmatrix.matrix.text import decoded
 from torchmatrix.readers.source.configs import read_config
 from torchmatrix.readers.source.facts import Facts
@@ -15,7 +15,7 @@ from torchmatrix.readers.source.python import read_notebook, read_python
 _READERS = {".py": read_python, ".ipynb": read_notebook, ".yaml": read_config, ".yml": read_config}
 _LARGEST = {".ipynb": 50 * 10**6}  # its outputs hold pictures
 _LARGEST_OTHER, _MOST_FILES, _MOST_ENTRIES = 2 * 10**6, 5000, 200_000
-_NOT_THE_USERS = {"site-packages", "node_modules", "__pycache__", "build", "dist", "lightning_logs", "wandb"}
+_NOT_THE_USERS = {"site-packages", "node_modules", "__pycache__", "lightning_logs"}
 
 
 def read_source(places: Sequence[Path]) -> Facts:
@@ -57,11 +57,14 @@ def _read(file: Path, facts: Facts) -> str:
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
-    files = entries = 0
-    for parent, inner, names in os.walk(folder):
-        if {"pyvenv.cfg", "conda-meta"} & {*inner, *names} and parent != str(folder):
+    files, entries, seen = 0, 0, set()
+    for parent, inner, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen or (
+            parent != str(folder) and _is_generated(parent, inner, names)
+        ):
             inner.clear()
             continue
+        seen.add(real)
         inner[:] = sorted(name for name in inner if name[0] != "." and name not in _NOT_THE_USERS)
         wanted = [
             Path(parent, name) for name in sorted(names) if name[0] != "." and Path(name).suffix.lower() in _READERS
@@ -73,3 +76,11 @@ def _files_in(folder: Path) -> Iterator[Path]:
                 "Give --source the folders with your training code."
             )
         yield from wanted
+
+
+def _is_generated(folder: str, inner: Sequence[str], names: Sequence[str]) -> bool:
+    """An environment, or a copy of the code that a build or a tracker made. The name alone does not show that."""
+    name = os.path.basename(folder)
+    built = name == "build" and any(each.startswith(("lib", "bdist.")) for each in inner) and "__init__.py" not in names
+    tracked = name == "wandb" and any(each.startswith(("run-", "offline-run-")) for each in inner)
+    return built or tracked or bool({"pyvenv.cfg", "conda-meta"} & {*inner, *names})

@@ -33,6 +33,8 @@ def parsed(text: str) -> ast.Module:
 
 def read_python(text: str, file: str, facts: Facts) -> None:
     tree = parsed(text)
+    if any(isinstance(node, ast.If) and "__main__" in ast.unparse(node.test) for node in tree.body):
+        facts.scripts.add(file)
     _Reader(facts, [tree]).read(tree, lambda line: f"{file}:{line}")
 
 
@@ -58,6 +60,7 @@ class _Reader(ast.NodeVisitor):
     def __init__(self, facts: Facts, trees: Sequence[ast.Module]) -> None:
         self._facts, self._guards = facts, 0
         self._bases: list[tuple[str, ...]] = [()]
+        self._functions = [""]
         self._place: Callable[[int], str] = str
         nodes = [node for tree in trees for node in ast.walk(tree)]
         self._imports = dict(pair for node in nodes for pair in _imported(node))
@@ -90,7 +93,7 @@ class _Reader(ast.NodeVisitor):
             arguments.update({name: self._value(value) for name, value in (spread or {}).items()})
             is_open |= spread is None
         name, place = self._name_of(node.func), self._place(node.lineno)
-        self._facts.calls.append(Call(name, place, arguments, is_open, bool(self._guards)))
+        self._facts.calls.append(Call(name, place, arguments, is_open, bool(self._guards), self._functions[-1]))
         if name.endswith(_BUILDS_A_TRAINER):
             defaults = next((self._entries(k.value) for k in node.keywords if k.arg == "trainer_defaults"), None)
             given = {key: self._value(value) for key, value in defaults.items()} if defaults else arguments
@@ -115,8 +118,10 @@ class _Reader(ast.NodeVisitor):
         count = None if given.vararg or given.kwarg else len([*given.posonlyargs, *given.args])
         self._facts.definitions.append(Definition(node.name, self._place(node.lineno), count, self._bases[-1]))
         self._bases.append(())
+        self._functions.append(node.name)
         for child in (*node.decorator_list, *given.defaults, *node.body):  # an annotation may never be evaluated
             self.visit(child)
+        self._functions.pop()
         self._bases.pop()
 
     def visit_Try(self, node: ast.Try) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 if __name__ == "__main__":
     sys.path.append(str(Path(__file__).parents[3]))
 
-from torchmatrix import keeper
+from torchmatrix.machine import keeper
 from torchmatrix.session.isolation import kernel, landlock, mounts, namespaces, seccomp
 from torchmatrix.session.isolation.gatekeeper import Gatekeeper
 from torchmatrix.session.isolation.terms import NOT_ISOLATED, Changes, Mechanism, Terms

@@ -14,10 +14,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchmatrix.base.errors import BadInput, MachineFault
 from torchmatrix.environments import workspace
 from torchmatrix.environments.scratch import remove
-from torchmatrix.errors import BadInput, MachineFault
-from torchmatrix.hardware import make_gpu_devices
+from torchmatrix.machine.hardware import make_gpu_devices
 from torchmatrix.session.commands import CommandJob, run_command
 from torchmatrix.session.isolation.mounts import WRITTEN
 from torchmatrix.session.isolation.refusals import Refusals

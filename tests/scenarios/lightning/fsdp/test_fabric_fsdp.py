@@ -14,7 +14,7 @@ from torchmatrix.kit.lightning.fsdp import (
     narrowest_dtype,
     shard_with_fabric,
 )
-from torchmatrix.kit.sharded_model import Block, Blocks, units_of
+from torchmatrix.kit.sharded_model import Block, TwoBlocks, units_of
 from torchmatrix.kit.torch.adapter import require_bf16
 from torchmatrix.kit.unsharded import everyones_batches, in_groups, train_unsharded
 
@@ -25,12 +25,12 @@ PADDING = 6  # values, on one rank: FSDP aligns each of the three layers' biases
 
 @pytest.fixture
 def data(world):
-    return everyones_batches(world, Blocks.sample, size=16)
+    return everyones_batches(world, TwoBlocks.sample, size=16)
 
 
 @pytest.mark.catches("fsdp-stale-shard", "doubled-gradients")
 def test_weights(world, data, precision, wrapping, record_property):
-    expected = train_unsharded(world, Blocks, data)
+    expected = train_unsharded(world, TwoBlocks, data)
 
     sharded = shard_with_fabric(world, wrapping, precision)
     initial = sharded.weights()
@@ -59,7 +59,7 @@ def test_dtypes(world, data, precision, wrapping):
 
 @pytest.mark.catches("fsdp-nothing-sharded")
 def test_each_block_is_a_sharded_unit(world, wrapping):
-    total = sum(p.numel() for p in Blocks().parameters())
+    total = sum(p.numel() for p in TwoBlocks().parameters())
 
     sharded = shard_with_fabric(world, wrapping, recompute=False)
 
@@ -93,7 +93,7 @@ def test_setup_module_leaves_half_of_a_layer_on_each_rank(world, move_to_device)
 
 @pytest.mark.catches("fsdp-stale-shard")
 def test_accumulation_without_sync(world, data):
-    expected = train_unsharded(world, Blocks, data, accumulate=2)
+    expected = train_unsharded(world, TwoBlocks, data, accumulate=2)
 
     sharded = shard_with_fabric(world, Wrapping.AUTO)
     initial = sharded.weights()
@@ -106,7 +106,7 @@ def test_accumulation_without_sync(world, data):
 @RunIf(lightning=">=2.0")
 @pytest.mark.catches("fsdp-stale-shard")
 def test_clipping_uses_the_norm_of_all_shards(world, data, precision):
-    expected = train_unsharded(world, Blocks, data, max_norm=0.5)
+    expected = train_unsharded(world, TwoBlocks, data, max_norm=0.5)
 
     sharded = shard_with_fabric(world, Wrapping.AUTO, precision)
     initial = sharded.weights()
@@ -130,5 +130,5 @@ def test_a_strategy_with_its_own_sharding_and_policy(world, data):
     sharded.train(data[world.rank])
 
     assert sharded.blocks[0].dtypes["output"] == torch.bfloat16
-    expected = train_unsharded(world, Blocks, data).final
+    expected = train_unsharded(world, TwoBlocks, data).final
     assert_close(sharded.weights(), expected, Precision.BF16.tolerance, "unsharded training")

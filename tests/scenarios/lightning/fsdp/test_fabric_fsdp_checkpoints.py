@@ -7,7 +7,7 @@ from torchmatrix import RunIf
 from torchmatrix.kit.compare import Training, assert_close, assert_same_training, weights_of
 from torchmatrix.kit.data import batches
 from torchmatrix.kit.lightning.fsdp import Kind, checkpoint_options, full_checkpoint_options, shard_with_fabric
-from torchmatrix.kit.sharded_model import Blocks
+from torchmatrix.kit.sharded_model import TwoBlocks
 
 pytestmark = [RunIf(lightning=">=1.9"), pytest.mark.ranks(2), pytest.mark.feature("fsdp", "checkpoints")]
 
@@ -15,18 +15,18 @@ pytestmark = [RunIf(lightning=">=1.9"), pytest.mark.ranks(2), pytest.mark.featur
 @pytest.mark.catches("fsdp-checkpoint-loses-a-tensor")
 def test_full_checkpoint_loads_into_a_plain_model(world, tmp_path, precision, wrapping):
     sharded = shard_with_fabric(world, wrapping, precision, **full_checkpoint_options())
-    sharded.train(batches(world, Blocks.sample, steps=2, size=16))
+    sharded.train(batches(world, TwoBlocks.sample, steps=2, size=16))
 
     sharded.save(tmp_path / "checkpoint")
 
-    trained, plain = sharded.weights(), Blocks()
+    trained, plain = sharded.weights(), TwoBlocks()
     plain.load_state_dict(torch.load(tmp_path / "checkpoint", map_location="cpu")["model"])
     assert_close(weights_of(plain), trained, what="the sharded model")
 
 
 @pytest.mark.catches("fsdp-load-forgets-momentum")
 def test_resumed_run_equals_an_unbroken_one(world, tmp_path, precision, wrapping, kind):
-    options, data = checkpoint_options(world, kind), batches(world, Blocks.sample, steps=2, size=16)
+    options, data = checkpoint_options(world, kind), batches(world, TwoBlocks.sample, steps=2, size=16)
 
     def finish(sharded):
         start = sharded.weights()

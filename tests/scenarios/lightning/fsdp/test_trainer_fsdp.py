@@ -11,10 +11,10 @@ from torchmatrix.kit.compare import ROUNDING, assert_close, from_every_rank
 from torchmatrix.kit.lightning.adapter import pl
 from torchmatrix.kit.lightning.fsdp import Kind, Precision, checkpoint_options
 from torchmatrix.kit.lightning.instruments import just, read_checkpoint
-from torchmatrix.kit.lightning.probe import fit
+from torchmatrix.kit.lightning.witness import fit
 from torchmatrix.kit.models import loss_of, seeded
 from torchmatrix.kit.reference import sgd
-from torchmatrix.kit.sharded_model import Block, Blocks, gather_weights, layers_of
+from torchmatrix.kit.sharded_model import Block, TwoBlocks, gather_weights, layers_of
 from torchmatrix.kit.torch.adapter import require_bf16
 from torchmatrix.kit.unsharded import everyones_batches, train_on_whole_batches
 
@@ -29,7 +29,7 @@ pytestmark = [
 class Sharded(pl.LightningModule):
     def __init__(self):
         super().__init__()
-        self.net = seeded(Blocks)
+        self.net = seeded(TwoBlocks)
         self.layers = layers_of(self.net)
 
     def training_step(self, batch, batch_idx):
@@ -46,7 +46,7 @@ class Sharded(pl.LightningModule):
 
 @pytest.fixture
 def data(world):
-    return everyones_batches(world, Blocks.sample, size=16)
+    return everyones_batches(world, TwoBlocks.sample, size=16)
 
 
 def train(world, data, strategy=None, **options):
@@ -65,9 +65,11 @@ def train(world, data, strategy=None, **options):
 def test_trainer_weights(world, data, strategy, accumulate, runs):
     module, _ = train(world, data, strategy, accumulate_grad_batches=accumulate)
 
-    assert_close(module.final, train_on_whole_batches(world, Blocks, data, accumulate).final, ROUNDING, "one process")
+    assert_close(
+        module.final, train_on_whole_batches(world, TwoBlocks, data, accumulate).final, ROUNDING, "one process"
+    )
     assert module.layers["0"].runs == runs
-    assert module.held < 0.6 * sum(each.numel() for each in Blocks().parameters())
+    assert module.held < 0.6 * sum(each.numel() for each in TwoBlocks().parameters())
 
 
 @pytest.mark.feature("precision")
@@ -80,12 +82,12 @@ def test_trainer_in_bf16(world, data, way):
 
     assert module.layers["0"].dtypes["output"] == torch.bfloat16
     assert_close(
-        module.final, train_on_whole_batches(world, Blocks, data).final, Precision.BF16.tolerance, "one process"
+        module.final, train_on_whole_batches(world, TwoBlocks, data).final, Precision.BF16.tolerance, "one process"
     )
 
 
 def test_trainer_clips_by_value_and_logs_the_mean_of_all_ranks(world, data):
-    model, losses = seeded(Blocks).to(world.device), []
+    model, losses = seeded(TwoBlocks).to(world.device), []
     optimizer = sgd(model.parameters())
     for batches in zip(*data):
         optimizer.zero_grad()
@@ -110,13 +112,13 @@ def test_trainer_resumes(world, data, form):
     module, _ = train(world, data, strategy, max_epochs=2, ckpt_path="saved/first.ckpt")
 
     assert_close(
-        module.final, train_on_whole_batches(world, Blocks, [2 * own for own in data]).final, ROUNDING, "one process"
+        module.final, train_on_whole_batches(world, TwoBlocks, [2 * own for own in data]).final, ROUNDING, "one process"
     )
     if form is Kind.FULL:
         saved = {
             name.removeprefix("net."): each for name, each in read_checkpoint("saved/first.ckpt")["state_dict"].items()
         }
-        assert_close(saved, train_on_whole_batches(world, Blocks, data).final, ROUNDING, "one process")
+        assert_close(saved, train_on_whole_batches(world, TwoBlocks, data).final, ROUNDING, "one process")
 
 
 @pytest.mark.ranks(2, nodes=2)
@@ -135,5 +137,5 @@ def test_trainer_shards_on_two_nodes_resume_once_they_are_brought_together(world
     module, _ = train(world, data, strategy, max_epochs=2, ckpt_path="first.ckpt")
 
     assert_close(
-        module.final, train_on_whole_batches(world, Blocks, [2 * own for own in data]).final, ROUNDING, "one process"
+        module.final, train_on_whole_batches(world, TwoBlocks, [2 * own for own in data]).final, ROUNDING, "one process"
     )

@@ -13,4 +13,4 @@ def _rejects_bracketed_ipv4() -> bool:
     return False
 
 
-PROBES = {"rejects-bracketed-ipv4": _rejects_bracketed_ipv4}
+QUIRKS = {"rejects-bracketed-ipv4": _rejects_bracketed_ipv4}

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from torchmatrix.errors import BadInput, MissingHardware, did_you_mean
-from torchmatrix.hardware import Gpu, find_gpus, simulated_gpus
+from torchmatrix.base.errors import BadInput, MissingHardware, did_you_mean
+from torchmatrix.machine.hardware import Gpu, find_gpus, simulated_gpus
 
 TARGETS = tuple(f"{device}-{size}" for device in ("cpu", "gpu") for size in (1, 2, 4, 8))
 
@@ -17,6 +17,7 @@ class Target:
 
     @classmethod
     def parse(cls, name: str) -> Target:
+        name = "cpu-8" if name == "cpu" else name  # all that a CPU can run
         if name not in TARGETS:
             raise BadInput(f"{name!r} is not a target. {did_you_mean(name, TARGETS)}")
         device, size = name.split("-")

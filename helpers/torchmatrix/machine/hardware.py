@@ -42,7 +42,7 @@ class Gpu:
 
 
 @dataclass(frozen=True)
-class Inventory:
+class GpuInventory:
     gpus: tuple[Gpu, ...]
     note: str = ""  # why there are none, or fewer than the machine holds
 
@@ -56,28 +56,28 @@ class Inventory:
         return f"{found} ({'; '.join(details)})" if details else found
 
 
-def find_gpus() -> Inventory:
+def find_gpus() -> GpuInventory:
     """The GPUs that CUDA would show to this process."""
     program = shutil.which("nvidia-smi")
     if program is None:
-        return Inventory((), "nvidia-smi is not on PATH")
+        return GpuInventory((), "nvidia-smi is not on PATH")
     try:
         # Drivers before 510 do not know compute_cap, and those before 450 have no MIG.
         for newer in (",mig.mode.current,compute_cap", ",mig.mode.current", ""):
             if not (answer := _query(program, f"index,uuid,name,driver_version{newer}")).returncode:
                 break
     except (OSError, subprocess.TimeoutExpired) as error:
-        return Inventory((), f"nvidia-smi did not answer: {error}")
+        return GpuInventory((), f"nvidia-smi did not answer: {error}")
     if answer.returncode:
         said = (answer.stdout + answer.stderr).strip().partition("\n")[0]
-        return Inventory((), f"nvidia-smi failed: {said}")
+        return GpuInventory((), f"nvidia-smi failed: {said}")
     installed = _in_cudas_order(_parse(answer.stdout))
     setting = os.environ.get("CUDA_VISIBLE_DEVICES")
     visible = installed if setting is None else visible_gpus(installed, setting)
     hidden = len(installed) - len(visible)
     notes = [f"CUDA_VISIBLE_DEVICES hides {hidden}"] if hidden > 0 else []
     notes += ["NCCL does not run on MIG slices, so each serves one rank alone"] if any(g.mig for g in visible) else []
-    return Inventory(tuple(visible), "; ".join(notes))
+    return GpuInventory(tuple(visible), "; ".join(notes))
 
 
 def make_gpu_devices() -> None:
@@ -86,9 +86,9 @@ def make_gpu_devices() -> None:
         _ask_the_driver()
 
 
-def simulated_gpus(count: int) -> Inventory:
+def simulated_gpus(count: int) -> GpuInventory:
     """As the native part of the simulation describes them."""
-    return Inventory(tuple(Gpu(str(n), f"simulated-{n}", SIMULATED, "simulated", (8, 0)) for n in range(count)))
+    return GpuInventory(tuple(Gpu(str(n), f"simulated-{n}", SIMULATED, "simulated", (8, 0)) for n in range(count)))
 
 
 def visibility_variables(gpus: Sequence[Gpu]) -> dict[str, str]:

@@ -6,9 +6,9 @@ import os
 import sys
 from pathlib import Path
 
-from torchmatrix.errors import BadInput, MachineFault
+from torchmatrix.base.errors import BadInput, MachineFault
 
-PACKAGE = Path(__file__).resolve().parent
+PACKAGE = Path(__file__).resolve().parent.parent
 IN_CHECKOUT = not (PACKAGE / "_shipped").is_dir()
 _ROOT = PACKAGE.parent.parent if IN_CHECKOUT else PACKAGE / "_shipped"
 

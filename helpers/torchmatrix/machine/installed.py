@@ -12,7 +12,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from torchmatrix import paths
+from torchmatrix.base import paths
 from torchmatrix.inject.gpus import served
 
 # By which a run tells its cells the matrix's libraries: "name,other-name next". `colossalai run` would mangle quotes.

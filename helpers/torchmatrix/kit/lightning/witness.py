@@ -32,7 +32,7 @@ def loss_on(model: Any, batch: torch.Tensor) -> torch.Tensor:
 
 
 def trained_on(world: World, windows: Iterable[Iterable[int]], size: int = 0) -> dict[str, torch.Tensor]:
-    """A Probe's weights by plain torch, after a step for each window of samples. `size` divides each loss."""
+    """A Witness's weights by plain torch, after a step for each window of samples. `size` divides each loss."""
     model = line().to(world.device)
     optimizer = sgd(model.parameters())
     for window in map(list, windows):
@@ -43,7 +43,7 @@ def trained_on(world: World, windows: Iterable[Iterable[int]], size: int = 0) ->
     return weights_of(model)
 
 
-class Probe(pl.LightningModule):
+class Witness(pl.LightningModule):
     def __init__(self) -> None:
         super().__init__()
         self.layer = line()
@@ -77,9 +77,9 @@ def _saves(options: dict[str, Any]) -> bool:
 
 
 def samples_from_trainer(world: World, loader: DataLoader[Any], epochs: int) -> list[list[Any]]:
-    probe = Probe()
-    fit(world, probe, loader, max_epochs=epochs)
-    return list(probe.samples.values())
+    witness = Witness()
+    fit(world, witness, loader, max_epochs=epochs)
+    return list(witness.samples.values())
 
 
 def samples_from_fabric(world: World, loader: DataLoader[Any], epochs: int) -> list[list[Any]]:
