@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Iterator, Sequence
 
 from torchmatrix.advice.answer import Answer, Ground, Question, Support
@@ -13,11 +12,9 @@ from torchmatrix.advice.expecting import Expecter, Part, Versions, packages_of
 from torchmatrix.base.wording import label
 from torchmatrix.judge.examining import Examination
 from torchmatrix.judge.verdicts import Applies, Basis, Flaw, Verdict, ranked
-from torchmatrix.matrix.known_issues import Harm, KnownIssue
+from torchmatrix.matrix.known_issues import Harm
 from torchmatrix.matrix.ranges import is_exact
 from torchmatrix.results.record import Hardware
-
-_expected_flaw = functools.cache(Flaw.of)
 
 
 class Adviser:
@@ -47,7 +44,7 @@ class Adviser:
             basis=Basis.MEASURED if measured and exact else Basis.EXPECTED,
             assessed=stack,
             problems=ranked(problems),
-            caveats=() if any(cell.unusable for cell in exact) else ranked(caveats),  # no training gets that far
+            caveats=() if any(cell.unusable for cell in exact) else tuple(caveats),  # no training gets that far
             doubts=() if problems else tuple(doubts),
             evidence=tuple(map(self._support, parts)),
         )
@@ -58,33 +55,21 @@ class Adviser:
         return self.answer(run.result.stack, {**packages_of(run.result), **python}, run)
 
     def _flaws(self, parts: Sequence[Part], versions: Versions) -> tuple[list[Flaw], list[Flaw]]:
-        """What the runs met, and each other known issue whose range takes in these versions."""
-        question, judge = self.question, self.archive.judge
-        runs = [cell for part in parts for cell in part.exact]
+        """The problems and the caveats."""
+        question, runs = self.question, tuple(cell for part in parts for cell in part.exact)
+        flaws, hazards = self.archive.issues.flaws_of(versions, runs, Hardware.CPU in question.hardware)
         deciding = {flaw.name: flaw for part in parts for flaw in part.problems}
-        flaws = deciding | {flaw.name: flaw for cell in runs for flaw in cell.flaws}
-        decided = {*deciding}
-        for issue in judge.affecting(versions):
-            if issue.id not in flaws and self._may_strike(issue, runs):
-                flaws[issue.id] = _expected_flaw(issue)
-            decided |= {issue.id} if issue.is_hazard else set()
         problems, caveats = [], []
-        for name, flaw in flaws.items():
+        for name, flaw in (deciding | flaws if deciding else flaws).items():
             flaw = self.source.marked(flaw) if self.source else flaw
             asked = flaw.concerns(question.features)
             in_the_code = flaw.applies is Applies.YES and flaw.harm is Harm.WRONG_RESULTS
             strictly = question.strict and asked and flaw.harm is not Harm.CHANGED
-            if name in decided or strictly or (in_the_code and name not in question.tolerated):
+            if name in deciding or name in hazards or strictly or (in_the_code and name not in question.tolerated):
                 problems.append(flaw)
             elif asked:
                 caveats.append(flaw)
         return problems, caveats
-
-    def _may_strike(self, issue: KnownIssue, runs: Sequence[Examination]) -> bool:
-        """Only a run that would have met it shows that it is absent. A scenario that was skipped shows nothing."""
-        if issue.in_the_build or (issue.device == "cpu" and Hardware.CPU not in self.question.hardware):
-            return False
-        return not any(self.archive.judge.would_have_met(run, issue) for run in runs)
 
     def _torch_alone(self, stack: Versions, parts: Sequence[Part]) -> list[Part]:
         """A feature that is torch's own has its scenarios only in the cell of torch alone."""

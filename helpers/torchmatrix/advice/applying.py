@@ -61,19 +61,22 @@ class SourceJudge:
 
     def shows(self, trigger: Trigger) -> Seen:
         """It is sure only where one program holds all its parts: one script, with the files that are no scripts."""
-        applies, places = self._in_files(trigger, lambda file: True)
+        applies, places = self._outside(set(), trigger)
         if applies is not Applies.YES:
             return applies, places
-        tests = {file for file in map(_file_of, self._places(trigger)) if self._is_a_test(file)}
-        scripts = {*map(_file_of, self._places(trigger))} & self._scripts
-        for others in [scripts - {script} for script in sorted(scripts - tests)] or [scripts]:
-            own = self._in_files(trigger, lambda file, apart=others | tests: file not in apart)  # type: ignore[misc]
-            if own[0] is Applies.YES:
+        files = {*map(_file_of, self._places(trigger))}
+        tests = set(filter(self._is_a_test, files))
+        scripts = {file for file in files & self.facts.scripts if self._importers(file) <= self.facts.scripts}
+        for script in sorted(scripts - tests) or [""]:
+            # A module of classes often ends in a demonstration, and is part of the script that imports it.
+            parts = {file for file in scripts & self._with_classes if script in self._importers(file)}
+            apart = (scripts - parts - {script}) | tests
+            if (own := self._outside(apart, trigger))[0] is Applies.YES:
                 return own
         return Applies.MAYBE, places
 
-    def _in_files(self, trigger: Trigger, counts: Callable[[str], bool]) -> Seen:
-        parts = [_best(self._seen(sign, counts) for sign in part) for part in trigger]
+    def _outside(self, files: set[str], trigger: Trigger) -> Seen:
+        parts = [_best(self._seen(sign, files) for sign in part) for part in trigger]
         applies = max((each for each, _ in parts), key=list(Applies).index)
         # The first place of each part comes first, so that a few of them show the whole trigger.
         places = dict.fromkeys(filter(None, itertools.chain(*itertools.zip_longest(*(own for _, own in parts)))))
@@ -85,12 +88,20 @@ class SourceJudge:
     def _is_a_test(self, file: str) -> bool:
         return self.facts.files > 1 and bool(_TEST_FILE.search(file))
 
+    def _importers(self, file: str) -> set[str]:
+        """The files that import this one, and the configs that name it."""
+        path = Path(file)
+        alone, in_its_package = f".{path.stem}.", f".{path.parent.name}.{path.stem}."
+        return {by for name, by in self._imports if name.startswith(alone) or in_its_package in name}
+
     @cached_property
-    def _scripts(self) -> set[str]:
-        """Those that can be run, and that no other file imports or names in a config."""
+    def _imports(self) -> set[tuple[str, str]]:
         naming = (each for each in self.facts.mentions if each.only_imported or ".py:" not in each.place)
-        imported = {part for each in naming for part in each.name.split(".")}
-        return {file for file in self.facts.scripts if Path(file).stem not in imported}
+        return {(f".{each.name}.", _file_of(each.place)) for each in naming}
+
+    @cached_property
+    def _with_classes(self) -> set[str]:
+        return {_file_of(each.place) for each in self.facts.definitions if each.bases}
 
     def obstacles(self, versions: Mapping[str, str], names_of: Callable[[str], Sequence[str]]) -> list[Obstacle]:
         """Each name or argument that the source uses, and these versions lack. A library goes by several names."""
@@ -144,8 +155,8 @@ class SourceJudge:
         named = self.facts.calls if last == "*" else self._by_last_name[sign.kind, last]
         return [each for each in named if not package or self._is_from(package, each.name)]
 
-    def _seen(self, sign: Sign, counts: Callable[[str], bool]) -> Seen:
-        found = (each for each in self._named(sign) if counts(_file_of(each.place)))
+    def _seen(self, sign: Sign, left_out: set[str]) -> Seen:
+        found = (each for each in self._named(sign) if _file_of(each.place) not in left_out)
         applies, places = _best((_holds(sign, each), [each.place]) for each in found)
         if sign.negated:
             applies, places = list(Applies)[-1 - list(Applies).index(applies)], []

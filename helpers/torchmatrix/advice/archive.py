@@ -10,6 +10,7 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from torchmatrix.advice.answer import Measurement
+from torchmatrix.advice.issues import Issues
 from torchmatrix.base import paths
 from torchmatrix.base.errors import BadInput
 from torchmatrix.judge.examining import Examination
@@ -44,7 +45,7 @@ class Archive:
     def __init__(self, judge: Judge, own: Sequence[Path] | None = None, published: bool = True) -> None:
         """Without `own`, the user's results are those in runs/."""
         self.judge, self.matrix, self.has_published = judge, judge.matrix, published
-        self.notes: list[str] = []
+        self.issues, self.notes = Issues(judge), list[str]()
         self._sources: dict[Key | None, list[Path | Result]] = {}
         self._read: dict[Path, Result] = {}
         self._published: set[int] = set()  # the identities of the results that were read from there

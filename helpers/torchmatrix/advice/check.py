@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from torchmatrix.advice.answer import Answer, FreshInstall, Ground
 from torchmatrix.advice.mending import smallest_mend
@@ -15,12 +15,6 @@ from torchmatrix.judge.verdicts import Basis, Verdict
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.ranges import admits, as_specifier, overlaps
 from torchmatrix.readers.stack import Stack
-
-
-def subjects_of(matrix: Matrix, found: Mapping[str, str]) -> dict[str, str]:
-    """torch, and each library under the first of its names that the stack has."""
-    present = ([name for name in library.imports if name in found] for library in matrix.libraries.values())
-    return {"torch": found.get("torch", ""), **{names[0]: found[names[0]] for names in present if names}}
 
 
 def check(forecaster: Forecaster, measured_only: bool = False, run: Examination | None = None) -> Answer:
@@ -67,7 +61,7 @@ def _about_the_file(matrix: Matrix, stack: Stack) -> Iterator[str]:
 
 def _about_the_runs(forecaster: Forecaster, answer: Answer) -> Iterator[str]:
     archive, question = forecaster.adviser.archive, forecaster.adviser.question
-    for name, wanted in archive.beyond_declared(answer.assessed).items() if answer.assessed else ():
+    for name, wanted in archive.beyond_declared(answer.assessed).items() if answer.assessed and answer.evidence else ():
         yield f"{name} declares torch{wanted}, so a plain `pip install {name}` would replace this torch."
     for measured in (each for part in answer.evidence if part.ground is Ground.MEASURED for each in part.measured[:1]):
         if question.python and measured.python not in ("", question.python):

@@ -121,9 +121,9 @@ class Expecter:
         """With this library's series, on the nearest older or newer torch that has a verdict, if that one speaks."""
         own = Version(pair["torch"])
         for torch in self._archive.measured_versions("torch")[::step]:
-            if Version(torch) != own and (Version(torch) > own) is (step > 0):
-                if cells := self._in_the_series({**pair, "torch": torch}):
-                    return cells if self._told_by(cells, pair, python, Ground.TORCHES) else []
+            beyond = Version(torch) > own if step > 0 else Version(torch) < own
+            if cells := self._in_the_series({**pair, "torch": torch}) if beyond else []:
+                return cells if self._told_by(cells, pair, python, Ground.TORCHES) else []
         return []
 
     def _told_by(self, cells: Sequence[Examination], asked: Versions, python: str, ground: Ground) -> Part | None:

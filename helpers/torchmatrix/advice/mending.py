@@ -33,7 +33,7 @@ def smallest_mend(forecaster: Forecaster, start: Outlook) -> Mend | None:
         own = start if attempt is forecaster else attempt.outlook({})
         search = _Search(attempt, own)
         if found := search.run(search.by_size) or search.run(search.boldest_first):
-            return _as_a_mend(*found, start) if found[0] else None
+            return _as_a_mend(forecaster, *found, start) if found[0] else None
     return None
 
 
@@ -45,14 +45,20 @@ def _attempts(forecaster: Forecaster) -> Iterator[Forecaster]:
         yield forecaster
         return
     newest = {name: catalogue.releases(name)[-1].version for name in catalogue.names if catalogue.releases(name)}
-    for issues in (adviser.archive.judge.affecting(newest), adviser.archive.judge.for_advice):
+    for issues in (adviser.archive.issues.affecting(newest), adviser.archive.issues.every):
         attempt = copy.copy(forecaster)
         attempt.adviser = adviser.tolerating(frozenset(issue.id for issue in issues))
         yield attempt
 
 
-def _as_a_mend(changes: Changes, goal: Outlook, start: Outlook) -> Mend:
-    texts = tuple(f"{name}{as_specifier(wanted)}" for name, wanted in changes.items())
+def _as_a_mend(forecaster: Forecaster, changes: Changes, goal: Outlook, start: Outlook) -> Mend:
+    found, known = forecaster.stack.found, {*forecaster.catalogue.names, *changes}
+    texts = tuple(
+        f"{name}{as_specifier(wanted)}" for name, wanted in changes.items() if found.get(name) != wanted or not wanted
+    )
+    # Of a package outside the catalogue nothing says what pip would pick, so the new stack's own pins are added.
+    extra = forecaster.adviser.matrix.extra_pins(goal.stack) if goal.stack != start.stack else []
+    texts += tuple(pin for pin in extra if Requirement(pin).name not in {*known, *found})
     # With the whole stack named, pip cannot move torch to suit another package.
     pins = [f"{name}=={each}" for name, each in goal.stack.items()] if any(map(is_exact, changes.values())) else []
     remaining = {flaw.name for flaw in goal.answer.caveats if flaw.applies is Applies.YES}

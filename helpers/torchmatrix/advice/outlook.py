@@ -14,6 +14,7 @@ from torchmatrix.advice.pins import departures_from_pins
 from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.judge.examining import Examination
 from torchmatrix.judge.verdicts import Basis, Verdict, ranked
+from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.known_issues import OTHER_PACKAGES
 from torchmatrix.matrix.ranges import ABSENT, is_exact
 from torchmatrix.readers.stack import Stack
@@ -28,6 +29,12 @@ class Outlook:
     @property
     def stack(self) -> Mapping[str, str]:
         return self.answer.assessed or {}
+
+
+def subjects_of(matrix: Matrix, found: Mapping[str, str]) -> dict[str, str]:
+    """torch, and each library under the first of its names that the stack has."""
+    present = ([name for name in library.imports if name in found] for library in matrix.libraries.values())
+    return {"torch": found.get("torch", ""), **{names[0]: found[names[0]] for names in present if names}}
 
 
 class Forecaster:
@@ -45,7 +52,9 @@ class Forecaster:
             several = len(self.installer.pythons) > 1 and not python
             pythons = "any Python that it allows" if several else f"Python {install.resolution.python}"
             conflict = from_conflict(self.catalogue, install, pythons)
-            return Outlook(Answer(Verdict.BROKEN, Basis.EXPECTED, None, (conflict.flaw,)), install, [conflict])
+            asked = subjects_of(self._matrix, self.stack.found)
+            pinned = asked if all(map(is_exact, asked.values())) else None
+            return Outlook(Answer(Verdict.BROKEN, Basis.EXPECTED, pinned, (conflict.flaw,)), install, [conflict])
         listed = {**dict.fromkeys(OTHER_PACKAGES if self.stack.complete else (), ABSENT), **self.stack.found, **changes}
         versions = {name: each for name, each in listed.items() if is_exact(each) and name not in self.catalogue.names}
         versions |= self._versions_of(install) | ({**run.result.packages, **run.result.stack} if run else {})
@@ -56,7 +65,7 @@ class Forecaster:
             others = {name: each for name, each in {**versions, **listed}.items() if name not in self._subjects}
             others |= {name: versions[name] for name in others if name in versions} | {"python": stated}
             answer = self.adviser.answer(stack, {name: each for name, each in others.items() if each}, run)
-        hazards = self.adviser.archive.judge.hazards_in(versions)
+        hazards = self.adviser.archive.issues.hazards_in(versions)
         told = {flaw.known_issue for flaw in answer.problems}
         source = self.adviser.source
         obstacles = [
@@ -113,7 +122,7 @@ class Forecaster:
         current = [python for python in serving if python not in OLD_PIP]
         for python in current or serving or self.installer.pythons[:1] or ["3.11"]:
             install = self.installer.install(changes, python)
-            resolution, hazards = install.resolution, self.adviser.archive.judge.hazards_in(install.versions)
+            resolution, hazards = install.resolution, self.adviser.archive.issues.hazards_in(install.versions)
             faults = (not resolution.picks, bool(resolution.to_compile), any("python" in h.packages for h in hazards))
             tried.append((faults, install))
             if not any(faults) or resolution.gave_up:

@@ -55,7 +55,7 @@ def departures_from_pins(
 
 def _is_recorded(adviser: Adviser, pin: Pin, package: str) -> bool:
     subjects = {each for name in pin.when if name != "torch" for each in adviser.matrix.names_of(name)} or {"torch"}
-    issues = adviser.archive.judge.for_advice
+    issues = adviser.archive.issues.every
     return any(package in when and subjects & when.keys() for issue in issues for when in issue.when)
 
 

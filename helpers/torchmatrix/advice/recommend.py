@@ -43,7 +43,7 @@ def recommend(adviser: Adviser, versions: Mapping[str, Sequence[str]]) -> Recomm
     accepted = (
         best(adviser, versions, declared=True) if adviser.archive.beyond_declared(chosen.assessed or {}) else None
     )
-    return _with_commands(adviser, chosen, accepted and _with_commands(adviser, accepted, None))
+    return _with_commands(adviser, chosen, _with_commands(adviser, accepted, None) if accepted else None)
 
 
 def _with_commands(adviser: Adviser, answer: Answer, within_declared: Recommendation | None) -> Recommendation:

@@ -1,1 +1,1 @@
-"""What every other package uses: errors and exit statuses, the paths of shipped data, and bits of wording."""
+"""What every other package uses: errors, the paths of shipped data, bits of wording, and reports of progress."""

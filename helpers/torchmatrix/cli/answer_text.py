@@ -124,7 +124,8 @@ def _mend(answer: Answer) -> Section:
         return Section("", [["", "No change of versions is known to mend it."]] if hopeless else [])
     lead = "The smallest mend" if answer.problems else "The nearest stack that works"
     leaves = f", which leaves {count(len(mend.leaves), 'problem')} to a workaround" if mend.leaves else ""
-    return Section(f"{lead} ({mend.basis}){leaves}", [command_lines(mend.command)])
+    changes = "" if len(mend.command.split()) == 2 + len(mend.changes) else f": {', '.join(mend.changes)}"
+    return Section(f"{lead} ({mend.basis}){leaves}{changes}", [command_lines(mend.command)])
 
 
 def _caveats(answer: Answer, verbose: bool) -> list[Section]:

@@ -12,8 +12,8 @@ import click
 from torchmatrix.advice.adviser import Adviser
 from torchmatrix.advice.applying import SourceJudge, judge_source
 from torchmatrix.advice.archive import Archive
-from torchmatrix.advice.check import check, subjects_of
-from torchmatrix.advice.outlook import Forecaster
+from torchmatrix.advice.check import check
+from torchmatrix.advice.outlook import Forecaster, subjects_of
 from torchmatrix.base import paths
 from torchmatrix.base.errors import BadInput
 from torchmatrix.cli import asking, options
@@ -21,6 +21,7 @@ from torchmatrix.cli.answer_text import print_answer
 from torchmatrix.cli.printing import Notes, say, say_json
 from torchmatrix.judge.judge import Judge
 from torchmatrix.matrix.definition import load_matrix
+from torchmatrix.matrix.known_issues import KnownIssue
 from torchmatrix.readers.recognise import read_current_environment, read_file
 from torchmatrix.results.merging import Measured
 from torchmatrix.results.record import Result
@@ -55,7 +56,8 @@ def command(
 ) -> None:
     """Say whether a stack works, what does not and why, and the smallest change that mends it.
 
-    FILE may be a project's folder, whose code is then read too, or - for standard input. Without it, the current environment is read.
+    FILE may be a project's folder, whose code is then read too, or - for standard input.
+    Without it, the current environment is read.
 
     Exit status: 0, works; 1, broken; 2, bad input; 3, unknown.
     """
@@ -70,9 +72,10 @@ def command(
     if run and results:
         results[0].mkdir(parents=True, exist_ok=True)
     judge, question = Judge(matrix), asking.question_of(features, strict, gpu, stack.python)
-    source, unread = _source(judge, sources, file)
+    archive = Archive(judge, results or None, not no_published)
+    source, unread = _source(archive.issues.every, sources, file)
     stack = dataclasses.replace(stack, notes=(*unread, *stack.notes))
-    forecaster = Forecaster(Adviser(Archive(judge, results or None, not no_published), question, source), stack)
+    forecaster = Forecaster(Adviser(archive, question, source), stack)
     fresh = None
     if run and any(matrix.is_compromised(*pin) for pin in stack.exact.items()):
         say("Nothing is run, because that would import a compromised release.", err=True)
@@ -87,12 +90,14 @@ def command(
     raise SystemExit(answer.verdict.exit_status)
 
 
-def _source(judge: Judge, sources: Sequence[Path], file: str | None) -> tuple[SourceJudge | None, list[str]]:
+def _source(
+    issues: Sequence[KnownIssue], sources: Sequence[Path], file: str | None
+) -> tuple[SourceJudge | None, list[str]]:
     """The code that was named, or else that of a project's folder. With a note, where the latter cannot be read."""
     if sources:
-        return judge_source(sources, judge.for_advice), []
+        return judge_source(sources, issues), []
     try:
-        return judge_source([Path(file)], judge.for_advice) if file and Path(file).is_dir() else None, []
+        return judge_source([Path(file)], issues) if file and Path(file).is_dir() else None, []
     except BadInput as refusal:
         return None, [f"No source was read. {refusal}"]
 

@@ -50,9 +50,8 @@ def command(
 
     Exit status: 0, nothing breaks; 1, something does; 2, bad input; 3, nothing could be compared.
     """
-    judge = Judge(load_matrix())
-    source = judge_source(sources, judge.for_advice) if sources else None
-    archive = Archive(judge, results or None, not no_published)
+    archive = Archive(Judge(load_matrix()), results or None, not no_published)
+    source = judge_source(sources, archive.issues.every) if sources else None
     try:
         answer = diff(Adviser(archive, asking.question_of((), False, gpu, ""), source), old, new)
     except NotMeasured as error:

@@ -24,7 +24,7 @@ from torchmatrix.readers.result_files import require_results
     metavar="DIR",
     help="The folder to change.  [default: the checkout's results/]",
 )
-@click.option("--brief", is_flag=True, help="Then drop the tracebacks of known issues, from the folder's results.")
+@click.option("--brief", is_flag=True, help="Then pack the folder's results, without known issues' tracebacks.")
 @click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 def command(sources: tuple[Path, ...], into: Path | None, brief: bool, dry_run: bool) -> None:
     """Bring the result files in SOURCES into the published results.
@@ -52,4 +52,4 @@ def command(sources: tuple[Path, ...], into: Path | None, brief: bool, dry_run: 
     click.echo(f"{folder}: {counts}, {change.passed_over} with nothing new{' (dry run)' if dry_run else ''}")
     if brief and not dry_run and folder.exists():
         saved = shorten(folder, Judge(load_matrix()))
-        click.echo(f"Without the tracebacks of known issues, it is {saved / 1e6:.1f} MB smaller.")
+        click.echo(f"Packed, and without the tracebacks of known issues, it is {saved / 1e6:.1f} MB smaller.")

@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
+from torchmatrix.base.listener import Listener
 from torchmatrix.results.scrub import in_all_text, without_secrets
-from torchmatrix.session.listener import Listener
 
 WIDTH = 100
 

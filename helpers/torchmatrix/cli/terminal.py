@@ -14,9 +14,9 @@ from rich.status import Status as Spinner
 from rich.table import Table
 from rich.text import Text
 
+from torchmatrix.base.listener import Listener
 from torchmatrix.results.record import Hardware, Outcome, Result, Scenario, Status
 from torchmatrix.results.scrub import without_secrets
-from torchmatrix.session.listener import Listener
 
 NO_ANSWER = "An error of the machine or of torchmatrix left this unanswered. It says nothing about the versions."
 _MOST_FAILURES_SHOWN = 12  # of one cell

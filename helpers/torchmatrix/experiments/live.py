@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from torchmatrix.base.errors import BadInput, MachineFault
+from torchmatrix.base.listener import Listener
 from torchmatrix.environments.releases import releases_of
 from torchmatrix.experiments.here import current_cell
 from torchmatrix.experiments.keeping import keep
@@ -20,7 +21,6 @@ from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.ranges import admits, as_specifier, is_exact
 from torchmatrix.readers.stack import Stack
 from torchmatrix.results.record import Result, Status
-from torchmatrix.session.listener import Listener
 from torchmatrix.session.setup import Setup
 
 _UNTIMED = ("-m", "not timing")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from torchmatrix.base import paths
 from torchmatrix.base.errors import MachineFault, Uninstallable
+from torchmatrix.base.listener import Listener
 from torchmatrix.experiments.proof import doubt_about, with_doubt
 from torchmatrix.experiments.request import Request
 from torchmatrix.judge.judge import Judge
@@ -24,7 +25,6 @@ from torchmatrix.results.scrub import scrub
 from torchmatrix.session import suite
 from torchmatrix.session.digests import module_digests, suite_digest
 from torchmatrix.session.events import Reported
-from torchmatrix.session.listener import Listener
 from torchmatrix.session.runner import Session
 from torchmatrix.session.scenarios import Interrupted, ScenarioJob
 

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchmatrix.judge.old_records import with_observation
-from torchmatrix.readers.result_files import read_results, result_files
+from torchmatrix.readers.result_files import read_result, read_results, result_files
+from torchmatrix.results import packed
 from torchmatrix.results.files import as_text, has_our_name, name_of, write_atomically
 from torchmatrix.results.merging import Measured, is_from_the_future, merge_results, oldest_first, supersedes
 from torchmatrix.results.record import PORTABILITY, Result
@@ -41,7 +42,7 @@ def publish(sources: Sequence[Path], folder: Path, dry_run: bool = False) -> Pub
     removed = tuple(sorted(there.keys() - taken))
     added = []
     for source in (path for path in reversed(kept) if path in given):
-        result, text = given[source], _publishable(source)
+        result, text = given[source], _publishable(source, given[source])
         place = folder / PORTABILITY if result.portability else folder
         path, digest = place / name_of(result), hashlib.sha256(text.encode())
         partial = result.selection and not result.is_whole and place == folder  # the plain name is for the whole run
@@ -83,7 +84,7 @@ def worth_keeping(results: Iterable[Result]) -> list[Result]:
         hidden = _only_erred(result) and any(not _only_erred(peer) and supersedes(peer, result) for peer in peers)
         # No whole run measures portability, so none replaces a result that does.
         if result.portability or (result in peers and not hidden):
-            newest[_likeness(result) if len(peers) > 1 or result.portability else id(result)] = result
+            newest[_likeness(result) if len(peers) > 1 or result.portability else name_of(result)] = result
     return oldest_first(newest.values())
 
 
@@ -91,10 +92,12 @@ def _read(files: Sequence[Path]) -> dict[Path, Result]:
     return dict(zip(sorted(files), read_results(files)))
 
 
-def _publishable(source: Path) -> str:
+def _publishable(source: Path, cleaned: Result) -> str:
     """As it came, with any keys that this release does not know, unless it holds something private."""
     raw = source.read_bytes()
     data = json.loads(raw)
+    if data["format"] == packed.FORMAT:
+        return raw.decode(json.detect_encoding(raw)) if read_result(source) == cleaned else packed.packed_text(cleaned)
     return as_text(data) if scrub_stored(data) else raw.decode(json.detect_encoding(raw))
 
 

@@ -3,31 +3,38 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from torchmatrix.experiments.publishing import published_in
 from torchmatrix.judge.judge import Judge
-from torchmatrix.results.files import write_result
+from torchmatrix.results import packed
+from torchmatrix.results.files import write_atomically
 from torchmatrix.results.record import Outcome, Result, Scenario
 
 
 def shorten(folder: Path, judge: Judge) -> int:
-    """Writes each result with today's known issues applied, and without their tracebacks. Returns the bytes saved."""
+    """Packs each result, with today's known issues applied and without their tracebacks. Returns the bytes saved."""
     saved = 0
     for path, stored in published_in(folder).items():
-        judged = judge.apply(stored)
-        brief = replace(judged, scenarios=tuple(map(_brief, judged.scenarios)))
-        if brief != stored and _is_wholly_known(path):
-            saved += path.stat().st_size - write_result(brief, path.parent, path.name).stat().st_size
+        judged, before = judge.apply(stored), path.read_bytes()
+        if packed.can_be_packed(judged) and _is_wholly_known(json.loads(before)):
+            text = packed.packed_text(replace(judged, scenarios=tuple(map(_brief, judged.scenarios))))
+            if text.encode() != before:
+                write_atomically(path, text)
+            saved += len(before) - len(text)
     return saved
 
 
-def _is_wholly_known(path: Path) -> bool:
+def _is_wholly_known(data: Mapping[str, Any]) -> bool:
     """A later release may have added keys, which writing the file again would lose."""
-    data = json.loads(path.read_bytes())
-    records = [(data, Result), *((scenario, Scenario) for scenario in data.get("scenarios", ()))]
-    return all(record.keys() - {"format"} <= kind.__annotations__.keys() for record, kind in records)
+    scenarios = data["details"] if data["format"] == packed.FORMAT else data.get("scenarios", ())
+    records = [(data, Result), *((scenario, Scenario) for scenario in scenarios)]
+    return all(
+        record.keys() - {"format", *packed.PACKED_KEYS} <= kind.__annotations__.keys() for record, kind in records
+    )
 
 
 def _brief(scenario: Scenario) -> Scenario:

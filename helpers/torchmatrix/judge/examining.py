@@ -78,6 +78,11 @@ class Examination:
         return [each for each in untimed if not (each.evidence and each.evidence.on_cpu and each.agreed)]
 
     @cached_property
+    def measuring(self) -> list[Scenario]:
+        """The scenarios that recorded something, such as a timing."""
+        return [] if self.unusable else [each for each in self.measured.scenarios if each.measurements]
+
+    @cached_property
     def flaws(self) -> tuple[Flaw, ...]:
         """All that went wrong: one for each known issue, and one for each test that none explains."""
         if not self.unusable:

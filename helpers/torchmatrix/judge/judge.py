@@ -9,12 +9,9 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from packaging.version import InvalidVersion
-
 from torchmatrix.base import paths
-from torchmatrix.catalogue.files import has_catalogue
-from torchmatrix.catalogue.hazards import load_hazards
 from torchmatrix.judge.examining import Examination
+from torchmatrix.judge.issue_ranges import IssueRanges
 from torchmatrix.judge.old_records import gap_in_words, with_observation
 from torchmatrix.matrix.definition import Matrix, load_matrix
 from torchmatrix.matrix.known_issues import OTHER_PACKAGES, KnownIssue, load_known_issues
@@ -36,10 +33,10 @@ class Judge:
 
     def __init__(self, matrix: Matrix, folder: Path | None = None) -> None:
         self.matrix = matrix
-        self._own, self._ranges = _Records(matrix, folder or paths.scenarios()), _Ranges(matrix)
-        self._affecting: dict[object, list[KnownIssue]] = {}
-        self._tested: dict[Examination, set[KnownIssue]] = {}
-        self._holders: dict[str, _Records | None] = {}
+        self._own = _Records(matrix, folder or paths.scenarios())
+        self._judged: dict[object, tuple[Scenario, Scenario]] = {}  # the first is kept so that its id stays its own
+        self._about = functools.cache(self._about_scenario)
+        self._holder = functools.cache(self._holder_of)
 
     @property
     def issues(self) -> Sequence[KnownIssue]:
@@ -51,33 +48,12 @@ class Judge:
         """Every known issue that a judged result may name."""
         return {issue.id: issue for records in (self._shipped, self._own) for issue in records.issues}
 
-    @cached_property
-    def for_advice(self) -> Sequence[KnownIssue]:
-        """Those of the scenario folder in use, with every hazard where the matrix has a catalogue."""
-        hazards = load_hazards(self.by_id.values()) if has_catalogue() else []
-        named = {hazard.id for hazard in hazards}
-        return [*hazards, *(issue for issue in self.issues if issue.id not in named)]
-
     def examine(self, measured: Measured) -> Examination:
         return Examination(measured, self.by_id)
 
-    def affecting(self, versions: Mapping[str, str]) -> Sequence[KnownIssue]:
-        """Those whose range takes in these versions."""
-        if (key := tuple(versions.items())) not in self._affecting:
-            self._affecting[key] = self._ranges.affecting(self.for_advice, versions, {})
-        return self._affecting[key]
-
-    def hazards_in(self, versions: Mapping[str, str]) -> list[KnownIssue]:
-        return [issue for issue in self.affecting(versions) if issue.is_hazard]
-
-    def would_have_met(self, run: Examination, issue: KnownIssue) -> bool:
-        """Whether the run had the affected versions, and went through what shows the issue."""
-        if run not in self._tested:
-            ran = [each.id for each in run.counted if each.outcome.ran]
-            tried = {own for id_ in ran for own in self._own.covering(id_)}
-            expected = self._own.expected_in(run.result)
-            self._tested[run] = {own for own in expected if own in tried or (own.status and ran)}
-        return issue in self._tested[run]
+    def expected_in(self, result: Result) -> list[KnownIssue]:
+        """Those of the scenario folder in use whose range takes in the result's versions and device."""
+        return self._own.expected_in(result)
 
     def apply(self, result: Result) -> Result:
         """Gives each scenario its outcome afresh, from what was observed. Applying it twice changes nothing."""
@@ -85,16 +61,19 @@ class Judge:
             return result
         if result.status.unusable:
             return dataclasses.replace(result, known_issue=self._explaining_status(result))
-        expected: dict[_Records, list[KnownIssue]] = {}
+        expected: dict[_Records, set[KnownIssue]] = {}
         scenarios = []
-        for scenario in result.scenarios:
-            if scenario.id.startswith(_WHOLE_CELL):
+        for scenario in (each for each in result.scenarios if not each.id.startswith(_WHOLE_CELL)):
+            holder, records, reaching = self._about(scenario.id)
+            if records not in expected:
+                expected[records] = {*records.expected_in(result)}
+            issues = () if expected[records].isdisjoint(reaching) else [i for i in reaching if i in expected[records]]
+            if not issues and scenario.outcome in _NEEDS_NO_JUDGE:  # by far the most, so they are not copied
+                scenarios.append(scenario)
                 continue
-            holder = self._holder(scenario.module)
-            if (records := holder or self._own) not in expected:
-                expected[records] = records.expected_in(result)
-            reaching = [issue for issue in records.reaching(scenario.id) if issue in expected[records]]
-            scenarios.append(_judged(scenario, reaching) if holder else self._judged_as_stored(scenario, reaching))
+            if (key := (id(scenario), *issues)) not in self._judged:  # cells share most of their records
+                self._judged[key] = scenario, (_judged if holder else self._judged_as_stored)(scenario, issues)
+            scenarios.append(self._judged[key][1])
         if result.status is Status.RAN and (not result.scenarios or any(map(self._is_own, result.scenarios))):
             whole_cell = (issue for issue in self._own.expected_in(result) if issue.status)
             scenarios += [_outdated(Scenario(f"{_WHOLE_CELL}{each.id}", Outcome.PASSED), each) for each in whole_cell]
@@ -106,11 +85,13 @@ class Judge:
             return self._own
         return _Records(load_matrix(paths.SHIPPED_REQUIREMENTS), paths.SHIPPED_SCENARIOS)
 
-    def _holder(self, module: str) -> _Records | None:
-        if module not in self._holders:
-            own = self._own.holds(module)
-            self._holders[module] = self._own if own else self._shipped if self._shipped.holds(module) else None
-        return self._holders[module]
+    def _holder_of(self, module: str) -> _Records | None:
+        return self._own if self._own.holds(module) else self._shipped if self._shipped.holds(module) else None
+
+    def _about_scenario(self, id_: str) -> tuple[_Records | None, _Records, list[KnownIssue]]:
+        """The folder that holds it, the folder whose known issues speak for it, and those that may explain it."""
+        holder = self._holder(id_.partition("::")[0])
+        return holder, holder or self._own, [each for each in (holder or self._own).issues if each.may_explain(id_)]
 
     def _is_own(self, scenario: Scenario) -> bool:
         return self._holder(scenario.module) is self._own
@@ -137,10 +118,9 @@ class _Records:
     """The known issues of one scenario folder."""
 
     def __init__(self, matrix: Matrix, folder: Path) -> None:
-        self.folder, self._ranges = folder, _Ranges(matrix)
+        self.folder, self._ranges = folder, IssueRanges(matrix)
         self.issues = load_known_issues(matrix, folder)
-        self._reaching: dict[str, list[KnownIssue]] = {}
-        self.covering = functools.cache(lambda id_: [issue for issue in self.reaching(id_) if issue.covers(id_)])
+        self._expected: dict[object, list[KnownIssue]] = {}
 
     def holds(self, module: str) -> bool:
         try:
@@ -148,49 +128,16 @@ class _Records:
         except (OSError, ValueError):  # no name of a file
             return False
 
-    def reaching(self, scenario_id: str) -> list[KnownIssue]:
-        if scenario_id not in self._reaching:
-            self._reaching[scenario_id] = [issue for issue in self.issues if issue.may_explain(scenario_id)]
-        return self._reaching[scenario_id]
-
     def expected_in(self, result: Result) -> list[KnownIssue]:
         versions = {**dict.fromkeys(OTHER_PACKAGES if result.packages else (), ABSENT), **result.packages}
-        issues = self._ranges.affecting(self.issues, {**versions, **result.versions}, result.probes)
-        return [issue for issue in issues if result.target.startswith(issue.device)]
-
-
-class _Ranges:
-    """Remembers which versions an issue affects, since most cells agree in the one or two that it depends on."""
-
-    def __init__(self, matrix: Matrix) -> None:
-        self._matrix = matrix
-        self._affected: dict[tuple[object, ...], bool] = {}
-
-    def affecting(
-        self, issues: Sequence[KnownIssue], versions: Mapping[str, str], quirks: Mapping[str, bool]
-    ) -> list[KnownIssue]:
-        known = {**versions, **{name: self._matrix.version_in(versions, name) for name in self._matrix.libraries}}
-        found = []
-        for issue in issues:
-            key = (
-                issue,
-                quirks.get(issue.python_quirk),
-                versions.get(issue.distribution),
-                *map(known.get, issue.packages),
-            )
-            if key not in self._affected:
-                try:
-                    self._affected[key] = issue.affects(self._matrix, versions, quirks)
-                except InvalidVersion:  # a vendor's build, which no range can name
-                    self._affected[key] = False
-            found += [issue] if self._affected[key] else []
-        return found
+        versions |= result.versions
+        if (key := (*versions.items(), *result.probes.items())) not in self._expected:
+            self._expected[key] = self._ranges.affecting(self.issues, versions, result.probes)
+        return [issue for issue in self._expected[key] if result.target.startswith(issue.device)]
 
 
 def _judged(scenario: Scenario, issues: Sequence[KnownIssue]) -> Scenario:
     """`issues` hold for the cell, and may explain this scenario."""
-    if scenario.outcome in _NEEDS_NO_JUDGE and not issues:  # by far the most, so they are not copied
-        return scenario
     scenario = with_observation(scenario)
     observed = scenario.observed or scenario.outcome
     reason = scenario.reason.removesuffix(scenario.remark).removesuffix("\n") if scenario.remark else scenario.reason

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from torchmatrix.base.errors import BadInput, Exit, did_you_mean
 from torchmatrix.catalogue.reach import load_reach
@@ -75,14 +76,18 @@ class Flaw:
             scenarios=tuple(scenario.id for scenario in met_in),
         )
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The same for one fault, whichever result or range tells of it."""
         return self.known_issue or self.title
 
     def concerns(self, features: Sequence[str]) -> bool:
         """One whose features are not known concerns them all."""
-        return not features or not self.features or not {*features}.isdisjoint(self.features)
+        return not features or not self.features or not self._features.isdisjoint(features)
+
+    @cached_property
+    def _features(self) -> frozenset[str]:
+        return frozenset(self.features)
 
 
 def ranked(flaws: Iterable[Flaw]) -> tuple[Flaw, ...]:

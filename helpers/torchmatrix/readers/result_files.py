@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import functools
 import gc
 import json
 import sys
@@ -16,10 +18,10 @@ from packaging.version import Version
 
 from torchmatrix.base import paths
 from torchmatrix.base.errors import BadInput
-from torchmatrix.results.files import FORMAT
+from torchmatrix.results import packed
 from torchmatrix.results.measurements import number
 from torchmatrix.results.own_files import is_of_a_report
-from torchmatrix.results.record import Result
+from torchmatrix.results.record import Result, Scenario
 from torchmatrix.results.scrub import scrub_stored
 
 
@@ -70,21 +72,49 @@ def read_result(path: Path, of_many: bool = False) -> Result:
         data = json.loads(path.read_bytes())
         if not isinstance(data, dict) or not isinstance(data.get("format"), int):
             raise ValueError('it has no "format" number')
-        if data["format"] > FORMAT:
-            raise BadInput(
-                f"{path} has format {data['format']}, and this release reads up to {FORMAT}. Upgrade torchmatrix."
-            )
+        if data["format"] > packed.FORMAT:
+            newest = f"this release reads up to {packed.FORMAT}"
+            raise BadInput(f"{path} has format {data['format']}, and {newest}. Upgrade torchmatrix.")
+        scenarios = _unpacked(data, of_many) if data["format"] == packed.FORMAT else None
         if of_many:  # for a report or a merge, which publish it
             scrub_stored(data)
         result = _converted(data, of_many)
+        result = result if scenarios is None else dataclasses.replace(result, scenarios=scenarios)
         _check_contents(result)
         return result
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, OverflowError, RecursionError, msgspec.ValidationError) as error:
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+        msgspec.ValidationError,
+    ) as error:
         raise BadInput(
             f"{path} is damaged, or is not a result file: {str(error)[:200]}. Move it away, or run its cell again."
         ) from None
+
+
+def _unpacked(data: dict[str, Any], cleaned: bool) -> tuple[Scenario, ...]:
+    """Takes the scenarios out of a file of format 2."""
+    kinds, details = ([*map(msgspec.json.encode, data.pop(key))] for key in ("kinds", "details"))
+    return tuple(
+        _scenario(id_, kinds[entry], b"{}", cleaned)
+        if type(entry) is int
+        else _scenario(id_, kinds[entry[0]], details[entry[1]], cleaned)
+        for id_, entry in packed.entries(data.pop("scenarios"))
+    )
+
+
+@functools.lru_cache(maxsize=1 << 17)  # most records are the same in many cells
+def _scenario(id_: str, kind: bytes, detail: bytes, cleaned: bool) -> Scenario:
+    record = _tidied({**json.loads(detail), **dict(zip(packed.KIND_KEYS, json.loads(kind))), "id": id_})
+    if cleaned:
+        scrub_stored({"scenarios": [record]})
+    return msgspec.convert(record, Scenario)
 
 
 def _converted(data: dict[str, Any], of_many: bool) -> Result:
@@ -120,6 +150,6 @@ def _check_contents(result: Result) -> None:
     gpus = result.hardware.get("gpus", [])
     if not isinstance(gpus, list) or not all(isinstance(name, str) for name in gpus):
         raise ValueError('"gpus" is not a list of names')
-    for scenario in result.scenarios:
+    for scenario in result.measuring:
         if isinstance(overhead := scenario.measurements.get("overhead"), int) and number(overhead) is None:
             raise ValueError(f"the overhead of {scenario.id} is too large a number")

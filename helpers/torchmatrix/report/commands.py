@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import re
 import shlex
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from packaging.version import InvalidVersion
 
 from torchmatrix.base.errors import BadInput
 from torchmatrix.matrix.definition import Matrix
+from torchmatrix.matrix.known_issues import KnownIssue
 from torchmatrix.matrix.repeat import repeat_command
 from torchmatrix.matrix.selectors import selectors_for
-from torchmatrix.report.squares import PLAIN
-from torchmatrix.results.record import Result, Status
+from torchmatrix.report.grids import Report
+from torchmatrix.report.squares import PLAIN, Square, SquareRun
+from torchmatrix.results.record import Hardware, Result, Status
 
 _INSTALL = "cell/bin/pip install --no-deps --require-hashes"
 
@@ -31,7 +34,7 @@ def commands_for(matrix: Matrix, result: Result, current_lock: str) -> Commands:
     python = ".".join(result.versions.get("python", "").split(".")[:2])
     try:
         cell = matrix.cell({**result.stack, "python": python})
-        selectors, repeat = selectors_for(matrix, dict(result.versions)), repeat_command(matrix, result)
+        selectors, repeat = selectors_for(matrix, dict(result.versions)), _for_readers(repeat_command(matrix, result))
     except (BadInput, InvalidVersion) as error:
         return Commands(note=f"No command can repeat this run: {error}")
     variants = result.departures - {PLAIN}
@@ -57,3 +60,25 @@ def commands_for(matrix: Matrix, result: Result, current_lock: str) -> Commands:
     elif result.lock and result.lock != current_lock:
         note = "The lock has changed since this run, so some dependencies will differ."
     return Commands(repeat, "\n".join(lines), note)
+
+
+def command_that_shows(report: Report, issue: KnownIssue, meetings: Sequence[tuple[Square, SquareRun]]) -> str:
+    """One scenario that meets the issue, in the newest cell that did, or else in one that is in its range."""
+    matrix = report.matrix
+    for square, run in sorted(meetings, key=lambda pair: pair[1].hardware is Hardware.CPU)[::-1]:
+        scenarios = next(flaw.scenarios for flaw in run.cell.flaws if flaw.known_issue == issue.id)
+        shown = sorted(scenarios, key=lambda id_: not issue.covers(id_))[:1]
+        if repeat := commands_for(matrix, replace(run.result, selection=tuple(shown)), square.lock).repeat:
+            return repeat
+    cell = next((cell for cell in reversed(matrix.locked_cells) if issue.affects(matrix, cell.versions)), None)
+    modules = tuple(id_.partition("::")[0] for id_ in issue.scenarios or () if "*" not in id_.partition("::")[0])
+    target = "gpu-2" if issue.device == "gpu" else "cpu-8"
+    return (
+        commands_for(matrix, Result(cell.versions, target, Status.RAN, selection=modules[:1]), "").repeat
+        if cell
+        else ""
+    )
+
+
+def _for_readers(command: str) -> str:
+    return command.replace("torchmatrix run cpu-8 ", "torchmatrix run cpu ")

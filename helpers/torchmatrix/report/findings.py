@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from torchmatrix.base.wording import count
+from torchmatrix.judge.verdicts import Basis
 from torchmatrix.matrix.known_issues import Harm
 from torchmatrix.report import trends
 from torchmatrix.report.grids import Report, Row
@@ -84,14 +85,14 @@ def _works(square: Square, hardware: Hardware) -> bool:
 
 
 def _silent_titles(square: Square, hardware: Hardware) -> list[str]:
-    met = (each.issue for each in square.leading(hardware).caveats if each.met)
-    return [issue.title.rstrip(".") for issue in met if issue.harm is Harm.WRONG_RESULTS]
+    met = (each for each in square.leading(hardware).answer().caveats if each.basis is Basis.MEASURED)
+    return [each.title.rstrip(".") for each in met if each.harm is Harm.WRONG_RESULTS]
 
 
 def _newest(report: Report, hardware: Hardware) -> Iterator[str]:
     for grid in (grid for grid in report.grids if grid.library):
         if row := next((row for row in grid.rows if _marks(row.squares, hardware)), None):
-            spans = {grade: torch_spans(row, hardware, _graded(grade)) for grade in Grade if grade.measured}
+            spans = {grade: torch_spans(row, hardware, _graded(grade)) for grade in Grade}
             said = "; ".join(f"{grade.label} with torch {span}" for grade, span in spans.items() if span)
             yield f"{row.label}, {_basis(_marks(row.squares, hardware))}: {said}."
 
@@ -130,7 +131,7 @@ def _measurements(report: Report, hardware: Hardware) -> Iterator[str]:
     grids = [grid for grid in trends.portability(report) if grid.hardware is hardware]
     if loads := Counter(each.verdict for g in grids for (one, other), each in g.loadings.items() if one != other):
         split = ", ".join(f"{loads[verdict]} {verdict}" for verdict in trends.PORTABILITY_SYMBOLS if loads[verdict])
-        yield f"Of {sum(loads.values())} checkpoints loaded by other versions than wrote them: {split}."
+        yield f"One small network with AdamW was resumed {sum(loads.values())} times under other versions: {split}."
 
 
 def _basis(marks: Sequence[Mark]) -> str:
@@ -144,7 +145,7 @@ def _basis(marks: Sequence[Mark]) -> str:
 
 
 def _marks(squares: Sequence[Square], hardware: Hardware) -> list[Mark]:
-    return [mark for square in squares for mark in square.overall if mark.hardware is hardware and mark.grade.measured]
+    return [mark for square in squares for mark in square.overall if mark.hardware is hardware and mark.measured]
 
 
 def _graded(grade: Grade) -> Callable[[Mark], bool]:

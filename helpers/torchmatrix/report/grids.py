@@ -9,18 +9,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+from torchmatrix.advice.adviser import Adviser
+from torchmatrix.advice.answer import Answer, Question
+from torchmatrix.advice.archive import Archive
+from torchmatrix.advice.recommend import Recommendation, recommend
+from torchmatrix.judge.examining import Examination
 from torchmatrix.judge.judge import Judge
+from torchmatrix.judge.verdicts import Flaw, ranked
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.known_issues import KnownIssue
 from torchmatrix.matrix.locks import LockFolder
 from torchmatrix.report.projects import ProjectGrid, project_grids
 from torchmatrix.report.squares import Square, SquareRun, torch_range, version_order
 from torchmatrix.report.sweeps import Sweep, sweeps_of
-from torchmatrix.results.merging import Measured, merge_results, oldest_first
+from torchmatrix.results.merging import Measured, oldest_first
 from torchmatrix.results.record import Hardware, Result
 
 Key = tuple[tuple[str, str], ...]
 
+_MOST_LISTED = 20_000  # scenarios. A report with more names only those that went wrong unexplained
 _FEATURES = {"ddp": "DDP", "fsdp": "FSDP", "zero": "ZeRO", "pipeline": "pipeline", "checkpoints": "checkpoints"}
 _FEATURE_WORDS = {**{name: name for name in _FEATURES}, "pipe": "pipeline", "checkpoint": "checkpoints"}
 
@@ -59,18 +66,25 @@ class Grid:
 
     @cached_property
     def features(self) -> set[str]:
-        return {feature for square in self.squares for run in square.runs for feature in run.features}
+        return {feature for square in self.squares for run in square.runs for feature in run.cell.by_feature}
 
 
 @dataclass(frozen=True)
 class Report:
-    matrix: Matrix
+    adviser: Adviser  # with the question that `check` and `recommend` ask by default
     results: tuple[Result, ...]  # oldest first, with those that a later run has replaced
     grids: tuple[Grid, ...]
     others: tuple[Square, ...]  # the cells that fit no grid, such as those with several libraries
     projects: tuple[ProjectGrid, ...] = ()
-    recorded: tuple[KnownIssue, ...] = ()  # every known issue, met or not
     sweeps: tuple[Sweep, ...] = ()
+
+    @property
+    def matrix(self) -> Matrix:
+        return self.adviser.matrix
+
+    @cached_property
+    def is_large(self) -> bool:
+        return sum(len(result.scenarios) for result in self.results) > _MOST_LISTED
 
     @cached_property
     def squares(self) -> list[Square]:
@@ -84,33 +98,52 @@ class Report:
 
     @cached_property
     def measured(self) -> list[Square]:
-        return [square for square in self.squares if any(mark.grade.measured for mark in square.overall)]
+        return [square for square in self.squares if any(mark.measured for mark in square.overall)]
 
     @cached_property
     def hardware(self) -> list[Hardware]:
         """The kinds on which something was measured."""
-        found = {mark.hardware for square in self.measured for mark in square.overall if mark.grade.measured}
+        found = {mark.hardware for square in self.measured for mark in square.overall if mark.measured}
         return [hardware for hardware in Hardware if hardware in found]
 
     @cached_property
     def features(self) -> dict[str, str]:
         """With their titles. The main ones lead."""
-        found = {feature for square in self.squares for run in square.runs for feature in run.features}
+        found = {feature for square in self.squares for run in square.runs for feature in run.cell.by_feature}
         return {**_FEATURES, **{feature: feature.replace("-", " ") for feature in sorted(found - {*_FEATURES, ""})}}
 
     @cached_property
-    def issues(self) -> list[tuple[KnownIssue, list[Square]]]:
-        """Those that were met: the most harmful first, and then the most widespread."""
-        met: dict[str, tuple[KnownIssue, list[Square]]] = {}
-        for square in self.squares:
-            for issue in square.issues:
-                met.setdefault(issue.id, (issue, []))[1].append(square)
-        return sorted(met.values(), key=lambda pair: (pair[0].harm.rank, -len(pair[1]), pair[0].id))
+    def recorded(self) -> Mapping[str, KnownIssue]:
+        """Each known issue of the scenario folder in use, and each other that a run met."""
+        judge = self.adviser.archive.judge
+        met = (judge.by_id[id_] for id_ in self._meetings if id_ in judge.by_id)
+        return {issue.id: issue for issue in (*judge.issues, *met)}
 
-    @property
-    def unmet_issues(self) -> list[KnownIssue]:
-        met = {issue.id for issue, _ in self.issues}
-        return sorted((each for each in self.recorded if each.id not in met), key=lambda each: each.harm.rank)
+    @cached_property
+    def issues(self) -> list[tuple[Flaw, list[tuple[Square, SquareRun]]]]:
+        """Those, in the order of any list of caveats, each with the runs that met it."""
+        return [
+            (flaw, self._meetings.get(flaw.known_issue, [])) for flaw in ranked(map(Flaw.of, self.recorded.values()))
+        ]
+
+    @cached_property
+    def _meetings(self) -> Mapping[str, list[tuple[Square, SquareRun]]]:
+        met: dict[str, list[tuple[Square, SquareRun]]] = {}
+        for square in sorted(self.squares, key=lambda each: [*map(version_order, [*each.stack.values()][::-1])]):
+            for run in square.runs:
+                for flaw in run.cell.flaws:
+                    met.setdefault(flaw.known_issue, []).append((square, run))
+        return met
+
+    def library_of(self, name: str) -> str:
+        return _library_of(self.matrix, name)
+
+    def recommended(self, grid: Grid, torch: str) -> Recommendation | None:
+        """What `torchmatrix recommend` gives for this torch and the grid's library."""
+        archive = self.adviser.archive
+        if grid.library not in self.matrix.distributions or torch not in archive.measured_versions("torch"):
+            return None
+        return recommend(self.adviser, {"torch": [torch], grid.library: archive.measured_versions(grid.library)})
 
     @property
     def measurements(self) -> list[tuple[str, Measured]]:
@@ -129,21 +162,20 @@ class Report:
 
 
 def build_report(results: Iterable[Result], judge: Judge) -> Report:
-    matrix, by_id = judge.matrix, judge.by_id
+    matrix = judge.matrix
     results = list(results)
     ours = (result for result in results if not result.has_changed_rules and not result.subject)
     ordered = oldest_first(_with_features(judge.apply(result)) for result in ours)
-    runs = _runs([result for result in ordered if result.is_compatibility_run], judge)
+    archive = Archive.of(judge, ordered)
+    runs = _runs(archive, ordered)
     declared, locks = _from_locks(matrix)
     for result in ordered:
         declared.update({(name, result.stack.get(name, "")): wanted for name, wanted in result.declared.items()})
 
     @cache
     def square(key: Key) -> Square:
-        own = tuple(runs.get(key, ()))
-        met = [by_id[id_] for id_ in dict.fromkeys(id_ for run in own for id_ in run.issue_ids) if id_ in by_id]
         ranges = {name: declared[name, version] for name, version in key[1:] if (name, version) in declared}
-        return Square(dict(key), ranges, own, tuple(sorted(met, key=lambda each: each.harm.rank)), locks.get(key, ""))
+        return Square(dict(key), ranges, tuple(runs.get(key, ())), locks.get(key, ""))
 
     extra = {key_of(matrix.cell(stack).stack, matrix) for stack in matrix.extra_cells}
     patches = [key_of(cell.stack, matrix) for cell in matrix.patch_cells]
@@ -174,7 +206,7 @@ def build_report(results: Iterable[Result], judge: Judge) -> Report:
     )
     projects = project_grids(results)
     rest = tuple(map(square, others))
-    return Report(matrix, tuple(ordered), tuple(grids), rest, projects, tuple(judge.issues), sweeps)
+    return Report(Adviser(archive, Question()), tuple(ordered), tuple(grids), rest, projects, sweeps)
 
 
 def key_of(stack: Mapping[str, str], matrix: Matrix) -> Key:
@@ -183,18 +215,36 @@ def key_of(stack: Mapping[str, str], matrix: Matrix) -> Key:
     return tuple((name, stack[name]) for name in names if name in stack)
 
 
-def _runs(results: Sequence[Result], judge: Judge) -> dict[Key, list[SquareRun]]:
-    matrix = judge.matrix
+def _library_of(matrix: Matrix, name: str) -> str:
+    return matrix.distributions[name].name if name in matrix.distributions else name
+
+
+def _runs(archive: Archive, results: Sequence[Result]) -> dict[Key, list[SquareRun]]:
+    matrix = archive.matrix
     pythons = {key_of(cell.stack, matrix): cell.python for cell in matrix.locked_cells}
+    cells = dict.fromkeys(cell for result in results for cell in archive.cells(result.stack))
+    advisers = cache(
+        lambda hardware, feature: Adviser(archive, Question((feature,) * bool(feature), False, (hardware,)))
+    )
+
+    def ask(cell: Examination, feature: str) -> Answer:
+        return advisers(cell.measured.hardware, feature).answer_for(cell)
+
+    def suite_of(cell: Examination) -> frozenset[str]:
+        return frozenset(_library_of(matrix, name) for name in cell.result.stack)
+
+    sizes = {
+        suite_of(cell): len(cell.measured.scenarios) for cell in sorted(cells, key=lambda c: len(c.measured.scenarios))
+    }
     runs: dict[Key, list[SquareRun]] = {}
-    for measured in merge_results(results):
-        runs.setdefault(key_of(measured.latest.stack, matrix), []).append(SquareRun(measured, judge))
+    for cell in cells:
+        runs.setdefault(key_of(cell.result.stack, matrix), []).append(SquareRun(cell, ask, sizes[suite_of(cell)]))
 
     def distance(run: SquareRun, python: str) -> tuple[bool, ...]:
         """From a whole run of the matrix's own cell."""
         variant = bool(run.result.departures)
         other_python = not f"{run.result.versions.get('python')}.".startswith(f"{python}.")
-        return run.plain, not run.mark().grade.measured, run.measured.partial, variant, other_python
+        return run.plain, not (run.cell.overall.ran or run.cell.unusable), run.measured.partial, variant, other_python
 
     return {key: sorted(own, key=lambda run: distance(run, pythons.get(key, ""))) for key, own in runs.items()}
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from xml.sax import saxutils
 
 from torchmatrix.report.grids import Report
@@ -23,14 +24,19 @@ def junit(report: Report) -> str:
 
 def junit_in_parts(report: Report) -> Iterator[str]:
     """A suite at a time, since the whole can be larger than the results are."""
-    suites = [(cell, measured, _tally(measured)) for cell, measured in report.measurements]
+    cases = _in_brief if report.is_large else _scenarios
+    suites = [
+        (cell, measured, own, _tally(measured, own))
+        for cell, measured in report.measurements
+        for own in [cases(measured)]
+    ]
     yield '<?xml version="1.0" encoding="utf-8"?>\n'
-    yield f'<testsuites name="torchmatrix" {_counts(sum((tally for _, _, tally in suites), Counter()))}>\n'
+    yield f'<testsuites name="torchmatrix" {_counts(sum((tally for *_, tally in suites), Counter()))}>\n'
     yield from (_suite(*suite) for suite in suites)
     yield "</testsuites>\n"
 
 
-def _suite(cell: str, measured: Measured, tally: Counter[str]) -> str:
+def _suite(cell: str, measured: Measured, scenarios: Sequence[Scenario], tally: Counter[str]) -> str:
     latest = measured.latest
     python = f"python {latest.versions['python']}" if "python" in latest.versions else ""
     parts = [cell, python, latest.target, latest.variant, "partial" if measured.partial else ""]
@@ -41,7 +47,7 @@ def _suite(cell: str, measured: Measured, tally: Counter[str]) -> str:
         message = f"{kind}, known issue {latest.known_issue}" if latest.known_issue else kind
         note = _note(tag, kind, message, latest.reason)
         lines.append(f'  <testcase classname={name} name="the whole cell">{note}</testcase>')
-    lines += (_case(name, scenario, scenario.id in measured.flaky) for scenario in _scenarios(measured))
+    lines += (_case(name, scenario, scenario.id in measured.flaky) for scenario in scenarios)
     return "\n".join([*lines, " </testsuite>\n"])
 
 
@@ -59,6 +65,14 @@ def _scenarios(measured: Measured) -> tuple[Scenario, ...]:
     return () if measured.latest.status.unusable else measured.scenarios
 
 
+def _in_brief(measured: Measured) -> tuple[Scenario, ...]:
+    """For a large report: each red scenario, and one case for all the others that have one outcome and evidence."""
+    alike = Counter(map(attrgetter("outcome", "evidence"), _scenarios(measured)))
+    red = [each for each in _scenarios(measured) if each.outcome.red] if any(own.red for own, _ in alike) else []
+    others = ((f"{number} scenarios: {own}", own, evidence) for (own, evidence), number in alike.items() if not own.red)
+    return (*red, *(Scenario(*each) for each in others))
+
+
 def _whole_cell(measured: Measured) -> str:
     """The tag of a case that stands for the whole cell. Empty where it needs none."""
     latest = measured.latest
@@ -67,8 +81,8 @@ def _whole_cell(measured: Measured) -> str:
     return "error" if latest.status is Status.ERROR else "skipped" if latest.known_issue else "failure"
 
 
-def _tally(measured: Measured) -> Counter[str]:
-    return Counter([*(_TAGS[each.outcome] for each in _scenarios(measured)), *filter(None, [_whole_cell(measured)])])
+def _tally(measured: Measured, scenarios: Sequence[Scenario]) -> Counter[str]:
+    return Counter([*(_TAGS[each.outcome] for each in scenarios), *filter(None, [_whole_cell(measured)])])
 
 
 def _counts(tally: Counter[str]) -> str:

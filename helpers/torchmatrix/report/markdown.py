@@ -10,11 +10,12 @@ from torchmatrix.report.findings import findings
 from torchmatrix.report.grids import Grid, Report
 from torchmatrix.report.projects import ProjectGrid
 from torchmatrix.report.squares import Flag, Grade, Square
-from torchmatrix.results.record import Status
+from torchmatrix.results.record import Outcome, Status
 
 START, END = "<!-- findings -->", "<!-- /findings -->"
 MOST_BYTES = 1_000_000  # GitHub drops a job summary above 1 MiB
 _MOST_FAILURES = 100
+_RED = {outcome for outcome in Outcome if outcome.red}
 
 
 def markdown(report: Report) -> str:
@@ -35,10 +36,8 @@ def markdown(report: Report) -> str:
     if report.others and not report.only_projects:
         rows = [[str(square), _marks(square)] for square in report.others]
         lines += ["## Other cells", "", *_table(["cell", "verdict"], rows)]
-    if report.issues:
-        rows = [
-            [issue.title, issue.harm.label, str(len(squares)), issue.workaround] for issue, squares in report.issues
-        ]
+    if met := [(flaw, {square for square, _ in meetings}) for flaw, meetings in report.issues if meetings]:
+        rows = [[flaw.title, flaw.harm.label, str(len(squares)), flaw.workaround] for flaw, squares in met]
         lines += ["## Known issues", "", *_table(["known issue", "harm", "cells", "workaround"], rows)]
     whole = "\n".join(lines).encode()
     if len(whole) <= MOST_BYTES:
@@ -90,10 +89,8 @@ def _failures(report: Report) -> Iterator[list[str]]:
         latest = measured.latest
         where = [cell, f"{latest.target} {latest.variant}"]
         if latest.status is not Status.RAN and not latest.known_issue:
-            yield [*where, "the whole cell", f"{latest.status}: {latest.reason[:200]}"]
-        for scenario in (
-            scenario for scenario in measured.scenarios if scenario.outcome.red and not latest.status.unusable
-        ):
+            yield [*where, "the whole cell", f"{latest.status.label}: {latest.reason[:200]}"]
+        for scenario in () if latest.status.unusable else (each for each in measured.scenarios if each.outcome in _RED):
             flaky = " (flaky)" if scenario.id in measured.flaky else ""
             yield [*where, scenario.id[:200], f"{scenario.outcome}{flaky}: {scenario.reason[:200]}"]
 

@@ -23,7 +23,7 @@ def grid_picture(report: Report) -> str:
     if any(Evidence.CPU_STAND_IN in mark.evidence for mark in marks):
         notes.append(("", "On CPU, CUDA-only code ran with a stand-in."))
     if any(mark.silent for mark in marks):
-        notes.append(("◕ 7", "known issues with silently wrong results"))
+        notes.append(("◕ 7", "caveats with silently wrong results"))
     panels = report.hardware or [Hardware.CPU]
     return render("grid.svg", report=report, torches=report.torches, panels=panels, notes=notes)
 
@@ -46,9 +46,9 @@ def badges(report: Report) -> Iterator[tuple[str, str]]:
 
 def _badge(name: str, title: str, hardware: Hardware, squares: Sequence[Square], spans: str = "") -> tuple[str, str]:
     own = [mark for square in squares for mark in square.overall if mark.hardware is hardware]
-    marks = [mark for mark in own if mark.grade.measured]
+    marks = [mark for mark in own if mark.measured]
     usable = [mark for mark in marks if mark.grade.usable]
-    errors = sum(mark.note == Outcome.ERROR for mark in own)
+    errors = sum(mark.stopped is Outcome.ERROR for mark in own)
     clean = all(mark.grade is Grade.WORKS for mark in usable)
     message = f"torch {spans}" if spans else f"{len(usable)} of {len(marks)} cells work" if marks else "untested"
     if not marks:

@@ -10,8 +10,9 @@ from typing import Any
 import jinja2
 
 from torchmatrix.base.wording import count
+from torchmatrix.matrix.known_issues import Harm
 from torchmatrix.report import charts
-from torchmatrix.report.squares import Flag, Grade
+from torchmatrix.report.squares import Flag, Grade, square_name
 from torchmatrix.report.titles import title_of
 from torchmatrix.results.record import Hardware
 
@@ -31,12 +32,13 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    environment.globals.update(Flag=Flag, Grade=Grade, Hardware=Hardware, charts=charts)
+    environment.globals.update(Flag=Flag, Grade=Grade, Harm=Harm, Hardware=Hardware, charts=charts)
     environment.filters.update(
         css=lambda member: member.name.lower().replace("_", "-"),
         json=json.dumps,
         shell=shlex.join,
         plain=title_of,
         counted=count,
+        square_name=square_name,
     )
     return environment

@@ -1,66 +1,58 @@
-"""One square of a grid: all that was measured of one stack, and the marks that sum it up."""
+"""One square of a grid: all that was measured of one stack, and the marks that show its answers."""
 
 from __future__ import annotations
 
 import enum
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import InvalidSpecifier
 from packaging.version import InvalidVersion, Version
 
+from torchmatrix.advice.answer import Answer
 from torchmatrix.base import wording
-from torchmatrix.judge.judge import Judge
-from torchmatrix.judge.verdicts import Finding, State, Verdict, counted
-from torchmatrix.matrix.known_issues import Harm, KnownIssue
-from torchmatrix.results.merging import Measured
-from torchmatrix.results.record import Evidence, Hardware, Outcome, Result, Scenario
+from torchmatrix.judge.examining import Examination
+from torchmatrix.judge.verdicts import Basis, Verdict
+from torchmatrix.matrix.known_issues import Harm
+from torchmatrix.matrix.ranges import admits
+from torchmatrix.results.record import Evidence, Hardware, Outcome, Result, Scenario, Status
 
 PLAIN = "no-extra-pins"
+_NEARLY_ALL = 0.9  # of the suite. A few scenarios exist only for some releases
 
 
 class Grade(enum.Enum):
-    """The judge's verdict as the report shows it. The symbol alone tells them apart."""
+    """How an answer is drawn. The symbol alone tells them apart."""
 
-    WORKS = ("✓", "works", "every scenario that ran passed")
-    CAVEATS = ("◕", "works with caveats", "plain training works, and all that went wrong is a known issue")
-    BROKEN = (
-        "✕",
-        "broken",
-        "it cannot be installed or imported, plain training goes wrong, or a failure is unexplained",
-    )
+    WORKS = ("✓", "works", "it ran, and no known issue is recorded for it")
+    CAVEATS = ("◕", "works by default", "it ran, and its known issues strike only with particular settings")
+    RISKY = ("◑", "works with care", "it trains, but a known issue needs no unusual setting to strike")
+    EXPECTED = ("≈", "expected to work", "no whole run of just these versions shows it, but the runs around it do")
+    BROKEN = ("✕", "broken", "it cannot be installed or imported, plain training fails, or a failure is unexplained")
     UNKNOWN = ("?", "unknown", "nothing that decides went wrong, but only some scenarios could be run")
     UNSUPPORTED = ("∅", "unsupported", "these versions lack the feature")
     UNTESTED = ("·", "untested", "nothing ran, which says nothing about the versions")
 
     def __init__(self, symbol: str, label: str, meaning: str) -> None:
         self.symbol, self.label, self.meaning = symbol, label, meaning
+        self.usable = symbol in "✓◕◑"  # it was measured to work
 
     @classmethod
-    def of(cls, finding: Finding, feature: str) -> Grade:
-        if finding.verdict is Verdict.BROKEN:
-            return cls.BROKEN
-        if not finding.ran:
-            states = {finding.features.get(feature)} if feature else {*finding.features.values()}
-            return cls.UNSUPPORTED if states == {State.UNSUPPORTED} else cls.UNTESTED
-        if finding.verdict is Verdict.UNKNOWN:
-            return cls.UNKNOWN
-        return cls.WORKS if finding.passed == finding.ran else cls.CAVEATS
-
-    @property
-    def usable(self) -> bool:
-        return self in (Grade.WORKS, Grade.CAVEATS)
-
-    @property
-    def decided(self) -> bool:
-        return self.usable or self is Grade.BROKEN
-
-    @property
-    def measured(self) -> bool:
-        return self not in (Grade.UNSUPPORTED, Grade.UNTESTED)
+    def of(cls, answer: Answer) -> Grade:
+        if answer.verdict is not Verdict.WORKS:
+            return cls.BROKEN if answer.verdict is Verdict.BROKEN else cls.UNKNOWN
+        if answer.basis is Basis.EXPECTED:
+            return cls.EXPECTED
+        return (
+            cls.RISKY
+            if any(each.by_default for each in answer.caveats)
+            else cls.CAVEATS
+            if answer.caveats
+            else cls.WORKS
+        )
 
 
 class Flag(enum.Enum):
@@ -69,6 +61,7 @@ class Flag(enum.Enum):
     PLAIN_INSTALL_WORSE = ("†", "a plain install, without the extra pins, does worse")
     FLAKY = ("~", "flaky: repeats disagree")
     PARTIAL = ("*", "partial: only some scenarios were run")
+    SMALLER_SUITE = ("°", "measured with a smaller suite of scenarios")
     OTHER_RUNS_DIFFER = ("‡", "another Python or build differs")
 
     def __init__(self, symbol: str, label: str) -> None:
@@ -81,15 +74,18 @@ class Mark:
     grade: Grade
     passed: int = 0
     ran: int = 0
-    evidence: tuple[str, ...] = ()
-    note: str = ""  # why nothing ran
+    evidence: frozenset[Evidence] = frozenset()
+    stopped: Status | Outcome | None = None  # why nothing ran
     flags: tuple[Flag, ...] = ()
-    harm: Harm | None = None  # the worst of what went wrong
-    silent: int = 0  # the known issues of these versions that silently give wrong results
+    silent: int = 0  # the caveats that silently give wrong results
+
+    @property
+    def measured(self) -> bool:
+        return self.ran > 0 or self.stopped in (Status.UNINSTALLABLE, Status.BROKEN_IMPORT)
 
     @property
     def count(self) -> str:
-        return f"{self.passed}/{self.ran}" if self.ran else self.note
+        return f"{self.passed}/{self.ran}" if self.ran else _NOT_RUN[self.stopped][0]
 
     @property
     def ran_on(self) -> str:
@@ -100,83 +96,53 @@ class Mark:
             return self.hardware.label
         return "stand-in" if len(self.evidence) == 1 else f"{self.hardware.label}+SI"
 
-    def __str__(self) -> str:
-        count = f"{self.passed} of {self.ran} passed" if self.ran else self.note
-        evidence = f"evidence {' and '.join(self.evidence)}" if self.evidence else ""
-        verdict = ", ".join(filter(None, [f"{self.grade.label} on {self.hardware.label}", count, evidence]))
-        silent = [f"{wording.count(self.silent, 'known issue')} with silently wrong results"] if self.silent else []
+    @cached_property
+    def in_words(self) -> str:
+        count = f"{self.passed} of {self.ran} passed" if self.ran else _NOT_RUN[self.stopped][1]
+        stand_ins = "with stand-ins for CUDA" if Evidence.CPU_STAND_IN in self.evidence else ""
+        verdict = ", ".join(filter(None, [f"{self.grade.label} on {self.hardware.label}", count, stand_ins]))
+        silent = [wording.count(self.silent, "silently wrong caveat")] if self.silent else []
         return "; ".join([verdict, *silent, *(flag.label for flag in self.flags)])
 
 
-@dataclass(frozen=True)
-class Caveat:
-    issue: KnownIssue
-    met: bool  # otherwise only its range takes in these versions: the run did not have its scenario
-    features: tuple[str, ...] = ()
-
-    @property
-    def order(self) -> tuple[int, bool]:
-        return self.issue.harm.rank, not self.issue.everyday
+_NOT_RUN: Mapping[object, tuple[str, str]] = {  # for a square, and for a sentence
+    None: ("", ""),
+    Status.UNINSTALLABLE: ("install", Status.UNINSTALLABLE.label),
+    Status.BROKEN_IMPORT: ("import", Status.BROKEN_IMPORT.label),
+    Outcome.ERROR: ("error", Status.ERROR.label),
+    Outcome.NEEDS_HARDWARE: ("not run", "the machine lacked the hardware"),
+}
 
 
-@dataclass(frozen=True)
 class SquareRun:
     """The merged results of one stack, on one Python, one kind of hardware and one variant."""
 
-    measured: Measured
-    judge: Judge
-
-    @property
-    def hardware(self) -> Hardware:
-        return self.measured.hardware
-
-    @property
-    def unusable(self) -> bool:
-        return self.measured.latest.status.unusable
+    def __init__(self, cell: Examination, ask: Callable[[Examination, str], Answer], whole_suite: int) -> None:
+        """`ask` gives the answer under a feature's filter. `whole_suite` is the most scenarios that such a cell has."""
+        self.cell, self.measured, self.hardware, self._ask = cell, cell.measured, cell.measured.hardware, ask
+        self.scenarios: Sequence[Scenario] = () if cell.unusable else cell.measured.scenarios
+        self.whole_suite = whole_suite
+        partial = self.measured.partial or all(each.met_errors for each in self.measured.results)
+        smaller = len(self.scenarios) < _NEARLY_ALL * whole_suite
+        self._extent = (Flag.PARTIAL,) if partial else (Flag.SMALLER_SUITE,) if smaller else ()
+        self._answers: dict[str, Answer] = {}
+        self._marks: dict[str, Mark] = {}
 
     @cached_property
     def result(self) -> Result:
         """The one whose command repeats most of the run."""
-        if self.unusable:
+        if self.cell.unusable:
             return self.measured.latest
         return max(reversed(self.measured.results), key=lambda result: (result.ran, not result.selection))
 
-    @property
+    @cached_property
     def plain(self) -> bool:
         return PLAIN in self.result.variant
 
-    @property
-    def scenarios(self) -> tuple[Scenario, ...]:
-        return () if self.unusable else self.measured.scenarios
-
-    @cached_property
-    def features(self) -> set[str]:
-        return {feature for scenario in self.scenarios for feature in scenario.features}
-
-    @cached_property
-    def issue_ids(self) -> list[str]:
-        return [problem.known_issue for problem in self._overall.problems if problem.known_issue]
-
-    @cached_property
-    def caveats(self) -> tuple[Caveat, ...]:
-        """With those that it had no scenario for, or a result from a smaller suite would look the better for it."""
-        issues = self.judge.by_id
-        found = {each.id: Caveat(each, False) for each in self.judge.in_range(self.result) if not self.unusable}
-        for problem in (problem for problem in self._overall.problems if problem.known_issue in issues):
-            found[problem.known_issue] = Caveat(issues[problem.known_issue], True, problem.features)
-        return tuple(sorted(found.values(), key=lambda caveat: caveat.order))
-
-    def worse_than(self, other: SquareRun, feature: str) -> bool:
-        """Something that passes in the other run does not in this one."""
-        passed = {each.id for each in other.counted(feature) if each.agreed}
-        if self.unusable:
-            return bool(passed)
-        return any(each.against_the_versions and each.id in passed for each in self.counted(feature))
-
-    def finding(self, feature: str = "") -> Finding:
-        if not feature or self.unusable:
-            return self._overall
-        return self.judge.examine(self.measured, [feature], among=self._by_feature.get(feature, ()))
+    def answer(self, feature: str = "") -> Answer:
+        if feature not in self._answers:
+            self._answers[feature] = self._ask(self.cell, feature)
+        return self._answers[feature]
 
     def mark(self, feature: str = "") -> Mark:
         if feature not in self._marks:
@@ -184,69 +150,45 @@ class SquareRun:
         return self._marks[feature]
 
     def counted(self, feature: str = "") -> Sequence[Scenario]:
-        return self._by_feature.get(feature, ())
+        return [each for each in self.cell.counted if feature in each.features] if feature else self.cell.counted
+
+    def worse_than(self, other: SquareRun, feature: str) -> bool:
+        """Something that passes in the other run does not in this one."""
+        if self.cell.unusable:
+            return other.cell.tally(feature).passed > 0
+        wrong = {id_ for flaw in self.cell.flaws for id_ in flaw.scenarios}
+        return any(each.id in wrong and each.agreed for each in other.counted(feature))
 
     def _mark(self, feature: str) -> Mark:
-        measured, finding = self.measured, self.finding(feature)
-        flaky = (Flag.FLAKY,) * measured.flaky_status
-        if self.unusable:
-            return Mark(self.hardware, Grade.BROKEN, note=measured.latest.status.value, flags=flaky)
-        chosen = self.counted(feature)
-        if not finding.ran:
-            causes = {*(each.outcome for each in chosen), measured.latest.status}
-            note = next((cause.value for cause in (Outcome.ERROR, Outcome.NEEDS_HARDWARE) if cause in causes), "")
-            return Mark(self.hardware, Grade.of(finding, feature), note=note)
-        flaky = flaky or (Flag.FLAKY,) * bool(measured.flaky and measured.flaky & {each.id for each in chosen})
-        harms = (each.harm for each in finding.problems if not feature or feature in each.features)
-        silent = (each for each in self.caveats if each.issue.harm is Harm.WRONG_RESULTS)
-        grade, evidence = Grade.of(finding, feature), {each.evidence for each in chosen if each.outcome.ran}
-        return Mark(
-            self.hardware,
-            grade,
-            finding.passed,
-            finding.ran,
-            tuple(sorted(kind.value for kind in evidence if kind)),
-            flags=flaky + (Flag.PARTIAL,) * self._partial,
-            harm=next(harms, None),
-            silent=sum(not feature or feature in each.features for each in silent) if grade.usable else 0,
-        )
-
-    @cached_property
-    def _overall(self) -> Finding:
-        return self.judge.examine(self.measured)
-
-    @cached_property
-    def _partial(self) -> bool:
-        return self.measured.partial or all(each.met_errors for each in self.measured.results)
-
-    @cached_property
-    def _marks(self) -> dict[str, Mark]:
-        return {}
-
-    @cached_property
-    def _by_feature(self) -> dict[str, list[Scenario]]:
-        """Those that count. The empty name has them all."""
-        groups: dict[str, list[Scenario]] = {"": [] if self.unusable else counted(self.measured)}
-        for scenario in groups[""]:
-            for feature in filter(None, scenario.features):
-                groups.setdefault(feature, []).append(scenario)
-        return groups
+        measured, answer, tally = self.measured, self.answer(feature), self.cell.tally(feature)
+        flaky = measured.flaky_status or (measured.flaky and measured.flaky & {s.id for s in self.counted(feature)})
+        grade, flags = Grade.of(answer), (Flag.FLAKY,) if flaky else ()
+        silent = 0 if answer.problems else sum(each.harm is Harm.WRONG_RESULTS for each in answer.caveats)
+        if self.cell.unusable:
+            return Mark(self.hardware, grade, stopped=measured.latest.status, flags=flags)
+        if tally.ran:
+            evidence = frozenset(self.cell.evidence[feature])
+            return Mark(self.hardware, grade, tally.passed, tally.ran, evidence, None, flags + self._extent, silent)
+        errors = measured.latest.status is Status.ERROR or (tally.not_run and measured.errors)
+        stopped = Outcome.ERROR if errors else Outcome.NEEDS_HARDWARE if tally.not_run else None
+        grade = Grade.UNSUPPORTED if tally.lacking else Grade.UNTESTED if grade is Grade.UNKNOWN else grade
+        return Mark(self.hardware, grade, stopped=stopped, silent=silent if grade is Grade.EXPECTED else 0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Square:
     stack: Mapping[str, str]  # torch first
     declared: Mapping[str, str]  # library -> the torch range that it declares, where that is known
     runs: tuple[SquareRun, ...] = ()  # for each kind of hardware, the run that speaks for the square leads
-    issues: tuple[KnownIssue, ...] = ()
     lock: str = ""  # digest of the matrix's lock, as it is today
 
     @cached_property
     def name(self) -> str:
-        """Safe in a link and as a file name."""
-        plain = "_".join(f"{name}-{version}" for name, version in self.stack.items())
-        safe = re.sub(r"[^a-z0-9._-]", "-", plain)[:150]
-        return safe if safe == plain else f"{safe}-{hashlib.sha256(ascii(plain).encode()).hexdigest()[:8]}"
+        return square_name(self.stack)
+
+    @cached_property
+    def label(self) -> str:
+        return wording.label(self.stack)
 
     @cached_property
     def is_well_formed(self) -> bool:
@@ -259,12 +201,11 @@ class Square:
         if len(self.stack) == 1 or self.declared.keys() != self.stack.keys() - {"torch"}:
             return None
         try:
-            torch = Version(self.stack["torch"]).base_version
-            return all(SpecifierSet(wanted).contains(torch) for wanted in self.declared.values())
+            return all(admits(wanted, Version(self.stack["torch"]).base_version) for wanted in self.declared.values())
         except (InvalidSpecifier, InvalidVersion):
             return None
 
-    @property
+    @cached_property
     def declares(self) -> str:
         return "; ".join(f"{name} declares {torch_range(wanted)}" for name, wanted in self.declared.items())
 
@@ -286,26 +227,27 @@ class Square:
     def _mark(self, leading: SquareRun, others: Sequence[SquareRun], feature: str) -> Mark:
         mark = leading.mark(feature)
         if leading.plain and mark.grade is Grade.BROKEN:  # the cell's own pins may well cure that
-            return Mark(mark.hardware, Grade.UNTESTED, note="with pins", flags=(Flag.PLAIN_INSTALL_WORSE,))
-        grades = {other.mark(feature).grade for other in others if not other.plain}
+            return Mark(mark.hardware, Grade.UNTESTED, flags=(Flag.PLAIN_INSTALL_WORSE,))
         if not others and self.within_declared is not (mark.grade is Grade.BROKEN):  # as for most, no flag is added
             return mark
+        decided = (each for other in others if not other.plain and (each := other.mark(feature)).measured)
         holds = {
             Flag.DECLARED_BUT_BROKEN: self.within_declared is True and mark.grade is Grade.BROKEN,
             Flag.UNDECLARED_BUT_WORKS: self.within_declared is False and mark.grade.usable,
             Flag.PLAIN_INSTALL_WORSE: any(other.plain and other.worse_than(leading, feature) for other in others),
-            Flag.OTHER_RUNS_DIFFER: any(
-                grade.measured and grade not in (mark.grade, Grade.UNKNOWN) for grade in grades
-            ),
+            Flag.OTHER_RUNS_DIFFER: any(e.grade not in (mark.grade, Grade.UNKNOWN, Grade.EXPECTED) for e in decided),
         }
         return replace(mark, flags=tuple(flag for flag in Flag if holds.get(flag) or flag in mark.flags))
 
     def __str__(self) -> str:
-        return stack_label(self.stack)
+        return self.label
 
 
-def stack_label(stack: Mapping[str, str]) -> str:
-    return ", ".join(f"{name} {version}" for name, version in stack.items())
+def square_name(stack: Mapping[str, str]) -> str:
+    """Safe in a link and as a file name."""
+    plain = "_".join(f"{name}-{version}" for name, version in stack.items())
+    safe = re.sub(r"[^a-z0-9._-]", "-", plain)[:150]
+    return safe if safe == plain else f"{safe}-{hashlib.sha256(ascii(plain).encode()).hexdigest()[:8]}"
 
 
 def torch_range(wanted: str) -> str:

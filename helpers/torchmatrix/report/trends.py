@@ -5,12 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from torchmatrix.base.wording import label
 from torchmatrix.report.grids import Grid, Key, Report, key_of
-from torchmatrix.report.squares import Square, SquareRun, stack_label, version_order
+from torchmatrix.report.squares import Square, SquareRun, version_order
 from torchmatrix.results.drift import Agreement, Drift, drift_between, like_hardware
 from torchmatrix.results.measurements import Loading, loadings, number
 from torchmatrix.results.record import Hardware
 
+RESUMED = {
+    "bitwise": "resumed bitwise",
+    "rounding": "resumed to rounding",
+    "different": "resumed to other weights",
+    "refused": "was refused",
+}
 PORTABILITY_SYMBOLS = {"bitwise": "=", "rounding": "≈", "different": "≠", "refused": "✕"}
 
 
@@ -64,7 +71,7 @@ class PortabilityGrid:
 
     @staticmethod
     def label(key: Key) -> str:
-        return stack_label(dict(key))
+        return label(dict(key))
 
 
 def overheads(report: Report) -> list[OverheadSeries]:
@@ -72,7 +79,7 @@ def overheads(report: Report) -> list[OverheadSeries]:
     for grid in report.grids:
         for square in (square for row in reversed(grid.rows) for square in row.squares):
             for hardware, run in _leading(square).items():
-                for scenario in (scenario for scenario in run.scenarios if scenario.measurements):
+                for scenario in run.cell.measuring:
                     measured, seconds = scenario.measurements, "budget_seconds" in scenario.measurements
                     name = "overhead_seconds" if seconds else "overhead"
                     if (value := number(measured.get(name))) is None:
@@ -101,7 +108,7 @@ def portability(report: Report) -> list[PortabilityGrid]:
     """From all results, the newest last: a whole run does not measure this, so it replaces none."""
     grids: dict[tuple[str, Hardware], PortabilityGrid] = {}
     for result in report.results:
-        for scenario in (scenario for scenario in result.scenarios if scenario.measurements):
+        for scenario in result.measuring:
             for loading in (each for each in loadings(scenario) if each.verdict in PORTABILITY_SYMBOLS):
                 key = (scenario.id, result.ran_on)
                 pair = key_of(loading.writer, report.matrix), key_of(result.stack, report.matrix)
@@ -118,10 +125,11 @@ def _steps(line: Sequence[Square], hardware: Hardware) -> Iterator[Upgrade]:
     earlier: list[tuple[Square, SquareRun]] = []
     for square in line:
         run = _leading(square).get(hardware)
-        if run is None or not any("fingerprint" in scenario.measurements for scenario in run.scenarios):
+        if run is None or not any("fingerprint" in scenario.measurements for scenario in run.cell.measuring):
             continue
         for old, old_run in reversed(earlier):
-            if like_hardware(old_run.result, run.result) and (found := drift_between(old_run.scenarios, run.scenarios)):
+            alike = like_hardware(old_run.result, run.result)
+            if found := drift_between(old_run.cell.measuring, run.cell.measuring) if alike else []:
                 yield Upgrade(old, square, max(found, key=lambda d: (list(Agreement).index(d.agreement), d.difference)))
                 break
         earlier.append((square, run))

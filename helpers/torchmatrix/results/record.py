@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Optional
 
 # Optional, and not `| None`: the controller reads these annotations as it decodes, also on Python 3.9.
@@ -46,7 +47,7 @@ class Outcome(Word):
 
     @property
     def ran(self) -> bool:
-        return self in _RAN
+        return self in RAN
 
     @property
     def red(self) -> bool:
@@ -54,7 +55,7 @@ class Outcome(Word):
 
 
 _WENT_WRONG = frozenset({Outcome.FAILED, Outcome.HUNG, Outcome.CRASHED})
-_RAN = _WENT_WRONG | {Outcome.PASSED, Outcome.KNOWN_ISSUE}
+RAN = _WENT_WRONG | {Outcome.PASSED, Outcome.KNOWN_ISSUE}
 
 
 class Status(Word):
@@ -87,6 +88,10 @@ class Evidence(Word):
     @property
     def on_a_real_gpu(self) -> bool:
         return self in (Evidence.GPU, Evidence.GPU_SHARED)
+
+    @property
+    def label(self) -> str:
+        return "CPU, with a stand-in for CUDA" if self is Evidence.CPU_STAND_IN else Hardware(self.value).label
 
 
 class Hardware(Word):
@@ -182,7 +187,7 @@ class Result:
     interrupted: bool = False  # it was stopped before its last scenario
     subject: str = ""  # the project whose own tests these are; empty for torchmatrix's scenarios
 
-    @property
+    @cached_property
     def ran(self) -> bool:
         return any(scenario.outcome.ran for scenario in self.scenarios)
 
@@ -191,7 +196,7 @@ class Result:
         unexplained = self.status is not Status.RAN and not self.known_issue
         return unexplained or any(scenario.outcome.red for scenario in self.scenarios)
 
-    @property
+    @cached_property
     def says_something(self) -> bool:
         """A scenario ran, or the cell was shown not to install or import."""
         return self.ran or self.status.unusable
@@ -202,7 +207,7 @@ class Result:
         stopped = self.interrupted or self.status is Status.ERROR
         return not stopped and all(map(_LEAVES_OUT_NOTHING.fullmatch, self.selection))
 
-    @property
+    @cached_property
     def met_errors(self) -> bool:
         return self.status is Status.ERROR or any(scenario.outcome is Outcome.ERROR for scenario in self.scenarios)
 
@@ -211,16 +216,21 @@ class Result:
         """A fault was planted, or a limit changed."""
         return any(map(_CHANGES_THE_RULES.fullmatch, self.selection))
 
+    @cached_property
+    def measuring(self) -> list[Scenario]:
+        """The scenarios that recorded something."""
+        return [each for each in self.scenarios if each.measurements]
+
     @property
     def portability(self) -> list[Any]:
-        return [each.measurements[PORTABILITY] for each in self.scenarios if PORTABILITY in each.measurements]
+        return [each.measurements[PORTABILITY] for each in self.measuring if PORTABILITY in each.measurements]
 
     @property
     def is_compatibility_run(self) -> bool:
         """False where it affects no verdict: a planted fault, changed limits, portability, or a project's tests."""
         return not (self.has_changed_rules or self.subject or (self.selection and self.portability))
 
-    @property
+    @cached_property
     def ran_on(self) -> Hardware:
         if not self.target.startswith("gpu"):
             return Hardware.CPU
@@ -240,7 +250,7 @@ class Result:
         """Such as "3.10". Empty where the file does not say."""
         return ".".join(self.versions.get("python", "").split(".")[:2])
 
-    @property
+    @cached_property
     def stack(self) -> dict[str, str]:
         """torch and the libraries, without Python and without local parts such as +cu121."""
         return {name: version.partition("+")[0] for name, version in self.versions.items() if name != "python"}

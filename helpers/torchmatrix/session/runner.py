@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from torchmatrix.base import paths
+from torchmatrix.base.listener import Listener
 from torchmatrix.environments.building import Environments
 from torchmatrix.environments.cache import Cache
 from torchmatrix.environments.compiler import simulated_gpu_libraries
@@ -26,7 +27,6 @@ from torchmatrix.matrix.known_issues import OTHER_PACKAGES
 from torchmatrix.matrix.locks import Lock
 from torchmatrix.session.commands import CommandJob, Finished, run_command
 from torchmatrix.session.events import Reported
-from torchmatrix.session.listener import Listener
 from torchmatrix.session.scenarios import ScenarioJob, run_pytest
 from torchmatrix.session.setup import Setup
 from torchmatrix.session.suite import worker_count

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from torchmatrix.base.listener import Listener
 from torchmatrix.machine.clock import RunningClock
 from torchmatrix.session.events import Reported
-from torchmatrix.session.listener import Listener
 from torchmatrix.session.process import end_of, has_ended, kept_log, started
 from torchmatrix.session.variables import UsersCode
 

@@ -45,6 +45,7 @@ id = "scaler"
 title = "A custom scaler is refused"
 when = { lightning = ">=2.5,<2.6" }
 scenarios = ["lightning/test.py::scaler"]
+features = ["fsdp"]
 error = "refused"
 cause = "A check looks at the wrong field."
 workaround = "Use the default scaler."
@@ -57,7 +58,7 @@ scenarios = ["lightning/test.py::objects"]
 error = "Unpickling"
 cause = "A safer default."
 workaround = "Pass weights_only=False."
-intended = true
+harm = "changed"
 
 [[issue]]
 id = "zero-grad"
@@ -76,6 +77,7 @@ status = "broken-import"
 error = "pkg_resources"
 cause = "setuptools 82 removed it."
 workaround = "Install setuptools<81."
+add = ["setuptools<81"]
 
 [[issue]]
 id = "dataclass"

@@ -19,14 +19,15 @@ def titles(problems):
 
 def test_a_measured_stack_works_with_its_evidence_and_date(measured):
     answer = measured.check(f"{OLD} numpy==1.26.4 setuptools==69.0.0")
-    assert (answer.status, answer.verdict, answer.basis, answer.mend) == (0, "works", "exact", None)
+    assert (answer.status, answer.verdict, answer.basis, answer.mend) == (0, "works", "measured", None)
     assert answer.found == {"torch": "2.1.2", "lightning": "2.1.4", "numpy": "1.26.4", "setuptools": "69.0.0"}
-    assert "measured exactly on 2026-03-04" in answer.text and "None of this ran on a GPU" in answer.text
+    assert "7 of 7 scenarios passed on CPU (2026-03-04)" in answer.text
 
 
 def test_known_issues_in_corners_are_caveats_unless_the_question_is_strict(measured):
     answer = measured.check(NEW)
-    assert (answer.status, len(answer.caveats)) == (0, 2) and "Use the default scaler" in answer.text
+    assert (answer.status, len(answer.caveats)) == (0, 2)
+    assert "Use the default scaler" in measured("check", "stack.txt", "-v").text
     strict = measured.check(NEW, "--strict")
     assert (strict.status, titles(strict.problems)) == (1, ["A custom scaler is refused"])  # the other is intended
     assert strict.mend["changes"] == ["lightning==2.1.4", "setuptools<81"]
@@ -36,7 +37,7 @@ def test_known_issues_in_corners_are_caveats_unless_the_question_is_strict(measu
 def test_a_named_feature_is_broken_where_half_of_it_is(measured):
     assert measured.check(NEW, "--feature", "fsdp").status == 1
     named = measured.check(NEW, "--feature", "checkpoints")
-    assert named.status == 0 and "with 1 caveat" in named.text and "scaler" not in named.text
+    assert named.status == 0 and len(named.caveats) == 1 and "scaler" not in named.text
 
 
 def test_torchs_own_known_issues_are_caveats_beside_a_library_too(measured):
@@ -99,16 +100,24 @@ def test_a_feature_that_is_lacking_or_never_ran_does_not_work(measured):
 
 
 @pytest.mark.parametrize("stack", ["torch==2.5.0 lightning==2.5.6", "torch==2.5.1 pytorch-lightning==2.5.6"])
-def test_a_neighbour_decides_only_when_that_is_asked_for(measured, stack):
+def test_a_neighbour_decides_unless_only_a_measurement_will_do(measured, stack):
     answer = measured.check(stack)
-    assert (answer.status, answer.basis, answer.with_neighbours) == (3, "neighbour", "works")
-    assert "only a neighbour measured, torch 2.5.1, lightning 2.5.6" in answer.text
-    assert measured.check(stack, "--neighbours").status == 0
+    assert (answer.status, answer.verdict, answer.basis) == (0, "works", "expected")
+    assert "WORKS (expected)" in answer.text and "same series, on CPU: torch 2.5.1, lightning 2.5.6" in answer.text
+    strict = measured.check(stack, "--measured-only")
+    assert (strict.status, strict.verdict, strict.basis) == (3, "unknown", "expected")
+    assert measured.check(NEW, "--measured-only").status == 0
 
 
-def test_another_series_is_untested(measured):
-    answer = measured.check("torch==2.5.1 lightning==2.4.0", "--neighbours")
-    assert (answer.status, answer.basis, answer.mend["changes"]) == (3, "untested", ["lightning==2.5.6"])
+def test_another_series_is_unknown(measured):
+    answer = measured.check("torch==2.5.1 lightning==2.4.0")
+    assert (answer.status, answer.basis, answer.mend["changes"][0]) == (3, "expected", "lightning==2.5.6")
+
+
+def test_a_known_issue_whose_scenario_could_not_run_is_still_a_caveat(project):
+    project.publish("2.5.1 lightning=2.5.6", {"scaler": "needs-hardware", "objects": "weights-only"})
+    caveats = {each["known_issue"]: each["basis"] for each in project.check(NEW).caveats}
+    assert caveats == {"scaler": "expected", "weights-only": "measured"}
 
 
 def test_a_mend_moves_to_the_last_release_of_another_series(measured):
@@ -119,49 +128,37 @@ def test_a_mend_moves_to_the_last_release_of_another_series(measured):
 
 def test_several_libraries_are_answered_from_pairs_unless_measured_together(measured):
     answer = measured.check(f"{OLD} fairscale==0.4.13")
-    assert (answer.status, answer.from_pairs) == (0, True) and "not measured all together" in answer.text
+    assert (answer.status, answer.basis) == (0, "expected") and "one by one, and not together" in answer.text
     measured.publish("2.1.2 lightning=2.1.4 fairscale=0.4.13", status=Status.UNINSTALLABLE, reason="No solution")
     together = measured.check(f"{OLD} fairscale==0.4.13")
-    assert (together.status, together.from_pairs, together.mend["changes"][0]) == (1, False, "fairscale==0.4.6")
+    assert (together.status, together.basis, together.mend["changes"][0]) == (1, "measured", "lightning==2.5.6")
 
 
 def test_numpy_2_and_setuptools_82_are_mended_without_moving_the_stack(measured):
     answer = measured.check(f"{OLD} numpy==2.0.1 setuptools==82.0.0")
-    assert answer.status == 1 and len(answer.problems) == 2
-    assert answer.mend["command"] == "pip install 'numpy<2' 'setuptools<81'"
+    assert answer.status == 1 and titles(answer.problems) == ["Lightning cannot be imported without pkg_resources"]
+    assert sorted(answer.mend["changes"]) == ["numpy<2", "setuptools<81"]
 
 
-def test_other_packages_break_even_an_unmeasured_stack(project):
-    answer = project.check("torch==2.0.0 numpy==2.0.1")
-    assert (answer.status, answer.mend["changes"], answer.mend["measured"]) == (1, ["numpy<2"], None)
+@pytest.mark.parametrize(
+    ("more", "verdict", "basis", "changes"),
+    [
+        ("setuptools==81.0.0", "works", "expected", None),  # a known issue says that only 82 fails
+        ("numpy==2.0.1", "unknown", "expected", ["numpy<2"]),  # none says which NumPy does
+        ("numpy", "unknown", "expected", ["numpy<2"]),
+        ("", "works", "measured", None),
+    ],
+)
+def test_a_package_outside_a_pin_is_not_blamed_without_a_record(measured, more, verdict, basis, changes):
+    answer = measured.check(f"{OLD} {more}")
+    assert (answer.verdict, answer.basis, answer.mend and answer.mend["changes"]) == (verdict, basis, changes)
+    assert "It was measured with" in answer.text
 
 
-@pytest.mark.parametrize("stack", [f"{OLD} setuptools==81.0.0", "torch==2.1.2 lightning==1.9.5 fastapi==0.89.0"])
-def test_a_version_outside_a_pin_is_not_blamed_without_a_record(measured, stack):
-    assert measured.check(stack).verdict == "unknown"
-
-
-def test_an_open_pin_is_a_doubt_once_a_plain_install_is_seen_to_break(measured):
-    assert measured.check(OLD).status == 0 and "needs numpy<2" in measured.check(OLD).text
-    assert measured.check(f"{OLD} numpy").status == 3
-    plain = {
-        "variant": "no-extra-pins",
-        "packages": {"numpy": "2.2.6", "setuptools": "80.0"},
-        "status": Status.BROKEN_IMPORT,
-    }
-    measured.publish("2.1.2 lightning=2.1.4", **plain)
-    answer = measured.check(OLD)
-    assert answer.status == 3 and "got numpy 2.2.6 and was broken" in answer.text
-    assert measured.check(f"{OLD} numpy<2").status == 0
-
-
-def test_a_plain_install_is_held_only_against_the_package_that_broke_it(measured):
-    plain = {"variant": "no-extra-pins", "packages": {"numpy": "2.2.6"}, "known_issue": "pkg-resources"}
-    measured.publish("2.5.1 lightning=2.1.4", status=Status.BROKEN_IMPORT, **plain)
-    assert "got no setuptools" in measured.check("torch==2.5.1 lightning==2.1.4").doubts[0]
-    assert measured.check("torch==2.5.1 lightning==2.1.4 numpy==2.2.6 setuptools==69.0.0").status == 0
+def test_a_package_that_is_not_listed_is_a_doubt_once_a_plain_install_is_seen_to_break(measured):
+    plain = {"variant": "no-extra-pins", "packages": {"numpy": "2.2.6", "setuptools": "80.0"}}
     measured.publish("2.1.2 lightning=2.1.4", status=Status.BROKEN_IMPORT, **plain)
-    assert measured.check(f"{OLD} setuptools<81").status == 0
+    assert [measured.check(f"{OLD} {more}").status for more in ("", "numpy<2", "numpy==2.2.6")] == [3, 0, 1]
 
 
 def test_a_package_that_the_current_environment_lacks_counts(measured, monkeypatch):
@@ -178,17 +175,14 @@ def test_a_known_issue_of_the_users_python_counts(measured):
     assert measured.check("torch==2.1.2 fairscale==0.4.6", "--python", "3.10").status == 0
     answer = measured.check("torch==2.1.2 fairscale==0.4.6", "--python", "3.11")
     assert (answer.status, answer.mend["changes"][0]) == (1, "fairscale==0.4.13")
-    assert "used Python 3.10" in answer.text
+    assert "used Python 3.10" in answer.notes[0]
 
 
-def test_ranges_work_only_if_all_that_they_admit_does(measured):
+def test_ranges_are_judged_by_what_a_fresh_install_takes(measured):
     answer = measured.check("torch>=2 lightning>=2.5")
-    assert (answer.status, answer.admits["versions"]) == (0, {"torch": ["2.1.2", "2.5.1"], "lightning": ["2.5.6"]})
+    assert (answer.status, answer.assessed) == (0, {"torch": "2.5.1", "lightning": "2.5.6"})
     assert "!=2.6.2" in answer.text
-    assert measured.check("torch fairscale").status == 1  # a fresh install takes the broken newest
-    measured.publish("2.1.2 lightning=2.5.6", {"weights": "failed"})
-    mixed = measured.check("torch>=2 lightning>=2.5")
-    assert mixed.status == 3 and "broken: lightning 2.5.6 with torch 2.1.2" in mixed.text
+    assert measured.check("torch fairscale").status == 1
     assert measured.check("torch>=3").status == 3
 
 
@@ -205,8 +199,8 @@ def test_a_compromised_release_is_broken_and_never_run(measured, stack):
 
 
 def test_two_lightnings_get_a_warning(measured):
-    assert "two different versions" in measured.check(f"{NEW} pytorch-lightning==2.1.4").warnings[0]
-    assert not measured.check(f"{NEW} pytorch-lightning==2.5.6").warnings
+    assert "two different versions" in measured.check(f"{NEW} pytorch-lightning==2.1.4").notes[0]
+    assert not measured.check(f"{NEW} pytorch-lightning==2.5.6").notes
 
 
 def test_a_build_from_source_is_unknown(measured):

@@ -24,7 +24,7 @@ def titles(groups):
 
 def test_what_breaks_one_way_is_mended_the_other(measured):
     forward, back = measured.ask("diff", OLD, NEW), measured.ask("diff", NEW, OLD)
-    expected = ["A custom scaler is refused", "Objects in checkpoints are not loaded (intended)"]
+    expected = ["A custom scaler is refused", "Objects in checkpoints are not loaded"]
     assert (forward.status, titles(forward.cells[0]["breaks"])) == (1, expected)
     assert (back.status, titles(back.cells[0]["mended"]), back.cells[0]["breaks"]) == (0, expected, [])
 
@@ -36,9 +36,16 @@ def test_a_feature_that_is_gone_breaks_and_one_that_did_not_run_does_not(measure
     assert (answer.status, answer.cells[0]["not_compared"]) == (0, ["lightning/test.py::shards"])
 
 
+def test_a_known_issue_that_is_only_expected_breaks_too(measured):
+    measured.publish("2.5.1 lightning=2.5.6", {"scaler": "needs-hardware", "objects": "needs-hardware"})
+    answer = measured.ask("diff", OLD, NEW)
+    assert (answer.status, [each["basis"] for each in answer.cells[0]["breaks"]]) == (1, ["expected"] * 2)
+
+
 def test_a_cell_that_cannot_be_imported_breaks(measured):
     measured.publish("2.5.1 lightning=2.5.6", status=Status.BROKEN_IMPORT, reason="No module named x")
-    assert "broken-import: No module named x" in measured.ask("diff", OLD, NEW).cells[0]["breaks"][0]["title"]
+    assert [each["cause"] for each in measured.ask("diff", OLD, NEW).cells[0]["breaks"]] == ["No module named x"]
+    assert titles(measured.ask("diff", NEW, OLD).cells[0]["mended"]) == ["These versions cannot be imported together"]
 
 
 @pytest.mark.parametrize(

@@ -24,15 +24,15 @@ FROZEN = "torch==2.2.2 lightning==2.2.5 numpy==1.26.4 typing_extensions==4.9.0 f
 def test_an_expectation_never_passes_for_a_measurement(ask, stack, ground):
     answer = ask.check(stack)
 
-    assert (answer.verdict, answer.expected, answer.status, answer.mend) == ("unknown", "works", 3, None)
-    assert [each["ground"] for each in answer.expectations] == [ground]
-    assert ask.run("check", "stack.txt").text.startswith("EXPECTED to work, from ")
-    assert ask.run("check", "stack.txt", "--expected").status == 0
+    assert (answer.verdict, answer.basis, answer.status, answer.mend) == ("works", "expected", 0, None)
+    assert [each["ground"] for each in answer.evidence] == [ground]
+    assert ask.run("check", "stack.txt").text.startswith("WORKS (expected): ")
+    assert ask.run("check", "stack.txt", "--measured-only").status == 3
 
 
 @pytest.mark.parametrize("option", ["--gpu", "--feature=fsdp"])
 def test_a_probe_says_nothing_of_a_gpu_or_a_feature(ask, option):
-    assert ask.check("torch==1.10.2 pytorch-lightning==1.5.3 setuptools<59 six numpy<2", option).expected == "unknown"
+    assert ask.check("torch==1.10.2 pytorch-lightning==1.5.3 setuptools<59 six numpy<2", option).verdict == "unknown"
 
 
 @pytest.mark.parametrize(
@@ -51,8 +51,8 @@ def test_a_probe_says_nothing_of_a_gpu_or_a_feature(ask, option):
 def test_what_a_fresh_install_breaks_is_named_and_mended_without_moving_torch(ask, stack, words, changes):
     answer = ask.check(stack)
 
-    assert (answer.expected, answer.mend["changes"]) == ("broken", changes)
-    assert answer.verdict != "works" and any(words in problem["title"] for problem in answer.problems)
+    assert (answer.verdict, answer.mend["changes"]) == ("broken", changes)
+    assert any(words in problem["title"] for problem in answer.problems)
 
 
 def test_a_package_that_pins_torch_holds_it_back(ask):
@@ -60,8 +60,8 @@ def test_a_package_that_pins_torch_holds_it_back(ask):
 
     assert answer.assessed == {"torch": "2.2.2", "lightning": "2.4.0"}
     assert answer.install["versions"]["numpy"] == "1.26.4" and "torchmetrics" in answer.install["versions"]
-    text = ask.run("check", "stack.txt").text
-    assert f"catalogue of {load_catalogue().date}" in text and "a current pip, an empty environment" in text
+    text = ask.run("check", "stack.txt", "-v").text
+    assert f"catalogue is of {load_catalogue().date}" in text and "a current pip, an empty environment" in text
 
 
 @pytest.mark.parametrize(
@@ -75,29 +75,26 @@ def test_the_python_is_the_first_usual_one_that_needs_no_compiler(ask, stack, py
 def test_a_release_with_no_wheel_for_the_named_python_is_refused(ask):
     answer = ask.check("torch==1.12.1 numpy<2", "--python", "3.12")
 
-    assert answer.expected == "broken" and "no release for Python 3.12" in answer.problems[0]["title"]
+    assert answer.verdict == "broken" and "no release for Python 3.12" in answer.problems[0]["title"]
 
 
 def test_a_release_that_does_not_exist_is_unknown(ask):
     answer = ask.check("torch==2.5.77")
 
-    assert answer.expected == "unknown" and any("has no release torch 2.5.77" in doubt for doubt in answer.doubts)
+    assert answer.verdict == "unknown" and any("has no release torch 2.5.77" in doubt for doubt in answer.doubts)
 
 
 @pytest.mark.parametrize(
-    ("more", "verdict", "expected"),
-    [("", "unknown", "broken"), ("pip==24.0", "broken", "broken"), ("setuptools==69.5.1", "works", "works")],
+    ("more", "verdict"), [("", "broken"), ("pip==24.0", "broken"), ("setuptools==69.5.1", "works")]
 )
-def test_a_frozen_list_needs_its_setuptools(ask, more, verdict, expected):
-    answer = ask.check(f"{FROZEN} {more}")
-
-    assert (answer.verdict, answer.expected) == (verdict, expected)
+def test_a_frozen_list_needs_its_setuptools(ask, more, verdict):
+    assert ask.check(f"{FROZEN} {more}").verdict == verdict
 
 
 def test_a_report_may_leave_out_setuptools_but_not_mismatch_torchvision(ask):
     report = "PyTorch version: 2.5.1+cu121\n[pip3] lightning==2.2.5\n[pip3] torchvision=={}\n"
 
-    assert ask.json("check", ask.write("report.txt", report.format("0.20.1"))).expected == "works"
+    assert ask.json("check", ask.write("report.txt", report.format("0.20.1"))).verdict == "works"
     mismatched = ask.json("check", ask.write("report.txt", report.format("0.17.0")))
     assert (mismatched.verdict, mismatched.mend["changes"]) == ("broken", ["torchvision==0.20.1"])
 
@@ -106,14 +103,56 @@ def test_what_is_not_judged_is_named(ask):
     answer = ask.check("torch==2.5.1+rocm6.2 Flash_Attn==2.6.3 ray[tune] tqdm pywin32==306")
 
     assert (answer.not_judged, answer.platforms) == (["flash-attn", "ray"], ["Windows", "ROCm"])
-    assert "Not judged: flash-attn, ray. Not judged: Windows, ROCm." in ask.run("check", "stack.txt").text
+    assert "Not judged: flash-attn, ray, Windows, ROCm." in ask.run("check", "stack.txt").text
 
 
-def test_ranges_do_not_print_works_for_what_only_a_neighbour_measured(ask):
-    ask.check("torch>=2.5,<2.6 pytorch-lightning>=2.4,<2.5")
+@pytest.mark.parametrize("torch", ["2.2.2", "2.3.1"])
+def test_a_fault_that_needs_a_gpu_to_show_reaches_the_code_on_each_torch(ask, torch):
+    code = """import lightning as L
+class Model(L.LightningModule):
+    def __init__(self): self.automatic_optimization = False
+    def training_step(self, batch, index): self.clip_gradients(self.optimizers(), 1.0)
+L.Trainer(precision="16-mixed").fit(Model())"""
 
-    text = ask.run("check", "stack.txt").text
-    assert "not measured: pytorch-lightning 2.4.0 with torch 2.5.1" in text and "works: pytorch-lightning" not in text
+    answer = ask.check(f"torch=={torch} lightning==2.6.6 numpy<2", "--source", ask.write("fit.py", code))
+
+    assert (answer.status, [each["known_issue"] for each in answer.problems]) == (
+        1,
+        ["manual-fp16-clips-scaled-gradients"],
+    )
+
+
+STACKS = [
+    "torch lightning",
+    "torch==2.0.1 lightning==2.0.4 deepspeed colossalai==0.2.8 transformers torchvision horovod pywin32",
+    "torch==1.13.1 pytorch-lightning==1.4.0 lightning==2.6.2 torchmetrics==0.11.4 numpy>=2 fairscale==0.4.7 accelerate",
+    "torch==2.5.77 lightning==2.6.66 fairscale==9",
+    "torch==2.1.2 lightning==2.0.9 fairscale==0.4.13 numpy<2 setuptools<81 lightning-cloud==0.5.38",
+]
+
+
+@pytest.mark.parametrize("stack", STACKS)
+def test_the_answer_fits_one_screen_and_verbose_has_the_rest(ask, stack):
+    file = ask.write(f"{'a-long-folder/' * 12}requirements.txt", "\n".join(stack.split()))
+
+    lines, whole, answer = (
+        ask.run("check", file).out.splitlines(),
+        ask.run("check", file, "-v"),
+        ask.json("check", file),
+    )
+
+    assert len(lines) <= 25 and max(map(len, lines)) <= 100 and lines[0].startswith(answer.verdict.upper())
+    assert not answer.mend or answer.mend["command"] in " ".join(" ".join(lines).replace("\\", "").split())
+    assert [each["title"] for each in [*answer.problems, *answer.caveats] if each["title"] not in whole.text] == []
+
+
+def test_caveats_that_need_no_unusual_setting_stand_apart_and_the_rest_are_ranked(ask):
+    answer = ask.check("torch==2.1.2 pytorch-lightning==2.0.2 numpy<2 setuptools<81")
+
+    usual, _, particular = ask.run("check", "stack.txt").text.partition("Caveats for particular settings")
+    assert "Without a seed, ranks train on overlapping samples" in usual and "Strikes if" in particular
+    reaches = [each["reach"] for each in answer.caveats if each["harm"] == "wrong-results" and not each["by_default"]]
+    assert reaches == sorted(reaches, reverse=True) and reaches[0] > reaches[-1]
 
 
 def pins(name, oldest, step=1):
@@ -141,14 +180,14 @@ def test_a_mend_resolves_with_the_rest_of_the_file_and_has_no_needless_change(as
 
     answer = ask.check(changed([]))
 
-    if answer.expected == "works":
+    if answer.verdict == "works":
         assert answer.mend is None
     elif answer.mend:
         changes, python = answer.mend["changes"], f"--python={answer.install['python']}"
-        assert ask.check(changed(changes), python).expected == "works"
+        assert ask.check(changed(changes), python).verdict == "works"
         for left_out in changes:
-            assert ask.check(changed([each for each in changes if each != left_out]), python).expected != "works"
-    assert answer.mend or answer.expected != "broken"
+            assert ask.check(changed([each for each in changes if each != left_out]), python).verdict != "works"
+    assert answer.mend or answer.verdict != "broken"
 
 
 @pytest.mark.parametrize(
@@ -161,7 +200,7 @@ def test_a_mend_resolves_with_the_rest_of_the_file_and_has_no_needless_change(as
 def test_a_fault_past_the_import_is_expected_of_a_series_that_was_never_measured(ask, stack, words):
     answer = ask.check(f"{stack} {OLD_PINS}")
 
-    assert answer.expected == "broken"
+    assert answer.verdict == "broken"
     assert any(words in problem["title"] for problem in answer.problems)
 
 
@@ -172,4 +211,4 @@ def test_the_caveats_of_a_torch_that_is_broken_for_another_reason_break_no_other
 
     answer = ask.check(f"torch==2.1.2 colossalai==0.4.0 {OLD_PINS}")
 
-    assert (answer.expectations[0]["ground"], answer.expected) == ("other-torches", "works")
+    assert (answer.evidence[0]["ground"], answer.verdict) == ("other-torches", "works")

@@ -15,7 +15,9 @@ def test_named_features_decide(measured):
 
 def test_several_libraries_share_one_torch(measured):
     answer = measured.ask("recommend", "fairscale", "lightning")
-    assert (answer.stack, answer.from_pairs) == ({"torch": "2.1.2", "lightning": "2.5.6", "fairscale": "0.4.13"}, True)
+    assert (
+        answer.stack == {"torch": "2.1.2", "lightning": "2.5.6", "fairscale": "0.4.13"} and answer.basis == "expected"
+    )
 
 
 def test_beyond_a_declared_range_it_gives_the_lock_and_a_plain_alternative(measured):
@@ -23,10 +25,6 @@ def test_beyond_a_declared_range_it_gives_the_lock_and_a_plain_alternative(measu
     assert (answer.stack["lightning"], answer.install) == ("2.5.6", None)
     assert "would replace torch 1.13.1" in answer.text
     assert answer.within_declared["stack"]["lightning"] == "2.1.4"
-
-
-def test_it_warns_that_an_unpinned_install_would_replace_torch(measured):
-    assert "`pip install lightning` would replace" in measured.ask("recommend", "torch=1.13", "lightning=2.1").text
 
 
 def test_where_nothing_works_it_says_so(measured):
@@ -51,8 +49,8 @@ def test_a_partial_result_is_not_recommended(measured):
 
 def test_the_other_distribution_is_marked_as_a_neighbour(measured):
     answer = measured.ask("recommend", "pytorch-lightning")
-    assert (answer.stack["pytorch-lightning"], answer.basis) == ("2.5.6", "neighbour")
-    assert "as a neighbour" in answer.text
+    assert (answer.stack["pytorch-lightning"], answer.basis) == ("2.5.6", "expected")
+    assert "from the same series" in answer.text
 
 
 @pytest.mark.parametrize("words", [["lightening"], ["lightning=2.6.2"], ["lightning", "pytorch-lightning"]])

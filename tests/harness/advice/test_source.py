@@ -13,7 +13,7 @@ pl.Trainer({}).fit(Model())
 
 
 def caveat(answer, issue=ERASED):
-    return next(each for each in answer.caveats if each["known_issue"] == issue)
+    return next(each for each in [*answer.problems, *answer.caveats] if each["known_issue"] == issue)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,64 @@ def test_yes_needs_every_part_of_the_trigger_in_sight(ask, arguments, applies):
 
     assert caveat(answer)["applies"] == applies
     assert ("fit.py:5" in caveat(answer)["where"]) is (applies != "no")
-    assert {each["known_issue"] for each in answer.caveats if each["applies"] == "yes"} <= {ERASED}
+    assert [each["known_issue"] for each in answer.problems] == [ERASED] * (applies == "yes")
+    assert answer.status == (applies == "yes") and not [each for each in answer.caveats if each["applies"] == "yes"]
+
+
+def test_a_silent_fault_in_the_code_is_mended_by_a_release_without_it_or_left_to_its_workaround(ask):
+    erased = SCRIPT.format("accumulate_grad_batches=3, val_check_interval=5")
+    plateau = "import torch\ntorch.optim.lr_scheduler.ReduceLROnPlateau(x)\ntrainer.fit(model, ckpt_path='last')\n"
+
+    both = ask.check(STACK, "--source", ask.write("fit.py", erased + plateau))
+    only_the_latter = ask.check(STACK, "--source", ask.write("fit.py", plateau))
+
+    assert (both.mend["changes"], both.mend["leaves"]) == (["pytorch-lightning==2.1.4"], ["resume-skips-plateau-step"])
+    assert (only_the_latter.verdict, only_the_latter.mend) == ("broken", None)
+
+
+@pytest.mark.parametrize("place", ["src", "dist", "build", "wandb", "../linked"])
+def test_a_projects_folder_is_read_unasked_wherever_its_code_lies(ask, place):
+    ask.write("project/requirements.txt", "\n".join(STACK.split()))
+    ask.write("project/build/lib/copy.py" if place == "src" else "project/none.py", "" if place != "src" else "def (")
+    ask.write(f"project/{place}/fit.py", SCRIPT.format("accumulate_grad_batches=3, val_check_interval=5"))
+    (ask.root / "project/link").symlink_to("../linked")
+    (ask.root / "project/loop").symlink_to(".")
+
+    answer = ask.json("check", "project")
+
+    assert (answer.verdict, len(caveat(answer)["where"]), answer.notes) == ("broken", 2, [])
+
+
+def test_a_folder_with_no_code_is_answered_from_its_list(ask):
+    ask.write("project/requirements.txt", "\n".join(STACK.split()))
+
+    answer = ask.json("check", "project")
+
+    assert answer.verdict == "works" and answer.notes[0].startswith("No source was read")
+
+
+MAIN = '\nif __name__ == "__main__":\n    pass\n'
+FSDP = "import lightning as L\nL.Fabric(strategy='fsdp')\n"
+CLIPS = "class Step(object):\n    def run(self): fabric.clip_gradients(model)\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "applies"),
+    [
+        ({"fit.py": FSDP + MAIN, "step.py": CLIPS}, "yes"),
+        ({"fit.py": f"import step\n{FSDP}{MAIN}", "step.py": CLIPS + MAIN}, "yes"),
+        ({"fit.py": FSDP + MAIN, "other.py": CLIPS + MAIN}, "maybe"),
+        ({"fit.py": FSDP + MAIN, "tests/test_step.py": CLIPS}, "maybe"),
+    ],
+    ids=["a module", "a module with a demonstration", "another script", "a test"],
+)
+def test_a_trigger_is_sure_only_where_one_program_holds_all_of_it(ask, files, applies):
+    for name, text in files.items():
+        ask.write(f"code/{name}", text)
+
+    answer = ask.check("torch==2.1.2 lightning==2.1.4 numpy<2 setuptools<81", "--source", "code")
+
+    assert caveat(answer, "fabric-fsdp-clips-repeatedly")["applies"] == applies
 
 
 def test_a_notebook_and_a_config_are_read_together(ask):
@@ -84,5 +141,5 @@ def test_diff_says_what_an_upgrade_breaks_and_mends_in_the_source(ask):
 
     (cell,) = ask.json("diff", "torch=2.5 lightning=1.9", "torch=2.5 lightning=2.1", "--source", "fit.py").cells
 
-    assert "gpus" in cell["breaks"][0]["title"] and cell["breaks"][0]["where"] == ["fit.py:5"]
+    assert [each["where"] for each in cell["breaks"] if "gpus" in each["title"]] == [["fit.py:5"]]
     assert [each["known_issue"] for each in cell["mended"] if each["applies"] == "yes"] == [ERASED]

@@ -14,6 +14,7 @@ from torchmatrix.catalogue.settings import CatalogueSettings, NamedFiles, load_s
 from torchmatrix.environments.cataloguing import refresh_releases
 from torchmatrix.environments.naming import refresh_names
 from torchmatrix.matrix.definition import load_matrix
+from torchmatrix.matrix.known_issues import load_known_issues
 from torchmatrix.matrix.ranges import admits
 
 NAMES, VERSIONS = "abc", ("1", "2", "3")
@@ -28,14 +29,18 @@ def release(version, *requires, python="", wheels="*", marks=""):
     return Metadata(version, "", python, wheels, requires, marks)
 
 
+def mispredicted_without(left_out):
+    matrix = load_matrix()
+    hazards = [hazard for hazard in load_hazards(load_known_issues(matrix)) if hazard.id != left_out]
+    return list(mispredicted(matrix, load_probes(), hazards, load_catalogue().names))
+
+
 def test_the_hazards_predict_every_probe():
-    assert list(mispredicted(load_probes(), load_hazards(), load_catalogue().names)) == []
+    assert mispredicted_without("") == []
 
 
 def test_without_a_hazard_the_probes_are_not_predicted():
-    others = [hazard for hazard in load_hazards() if hazard.id != "lightning-get-num-classes"]
-
-    assert any("get_num_classes" in line for line in mispredicted(load_probes(), others, load_catalogue().names))
+    assert any("get_num_classes" in line for line in mispredicted_without("lightning-get-num-classes"))
 
 
 def test_each_release_of_the_matrix_is_catalogued_and_probed_and_no_compromised_one_is():

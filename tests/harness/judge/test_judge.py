@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchmatrix.judge.judge import Judge
+from torchmatrix.judge.verdicts import ranked
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.results.merging import Measured
 from torchmatrix.results.record import Gap, Outcome, Result, Scenario, Status
@@ -99,6 +100,6 @@ def test_caveats_are_ordered_by_harm_and_not_by_number(tmp_path):
     ]
     judge = judge_of(tmp_path, issues)
 
-    finding = judge.examine(Measured((judge.apply(alone(*scenarios)),)))
+    cell = judge.examine(Measured((judge.apply(alone(*scenarios)),)))
 
-    assert [problem.known_issue for problem in finding.problems] == harms[::-1]
+    assert [flaw.known_issue for flaw in ranked(cell.flaws)] == harms[::-1]

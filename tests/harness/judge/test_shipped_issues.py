@@ -6,8 +6,11 @@ from collections import defaultdict
 import pytest
 
 from torchmatrix.base import paths
+from torchmatrix.catalogue.reach import load_reach
 from torchmatrix.judge.judge import Judge
+from torchmatrix.judge.verdicts import FEATURES
 from torchmatrix.matrix.definition import load_matrix
+from torchmatrix.matrix.known_issues import Harm
 from torchmatrix.readers.result_files import read_results
 from torchmatrix.results.record import Gap, Outcome, Result, Scenario, Status
 
@@ -27,6 +30,21 @@ def test_each_states_its_harm():
         assert text.count("\nharm = ") == text.count("[[issue]]")
 
 
+def test_each_says_when_it_strikes_and_was_counted_in_public_projects(judge):
+    caveats = [each for each in judge.issues if each.scenarios is not None]
+
+    assert [each.id for each in caveats if not 0 < len(each.strikes) <= 60] == []
+    assert load_reach().projects >= 40 and {each.id for each in caveats} == load_reach().found.keys()
+
+
+def test_no_features_filter_hides_an_issue_that_its_scenarios_meet(judge, published):
+    met = {(each.known_issue, name) for result in published for each in result.scenarios for name in each.features}
+    declared = {each.id: each.features for each in judge.issues if each.features}
+
+    assert [(issue, name) for issue, name in met if name not in declared.get(issue, [name])] == []
+    assert {name for own in declared.values() for name in own} <= {*FEATURES}
+
+
 def test_they_explain_every_published_red(published):
     assert [(result.label, each.id) for result in published for each in result.scenarios if each.outcome.red] == []
     assert [result.label for result in published if result.red] == []
@@ -35,7 +53,7 @@ def test_they_explain_every_published_red(published):
 def test_each_that_explains_a_gap_bounds_it_near_what_was_measured(judge, published):
     gaps, of_each_bound = defaultdict(float), defaultdict(list)
     for each in (each for result in published for each in result.scenarios if each.known_issue and each.gap):
-        key = (each.known_issue, judge.by_id[each.known_issue].max_gap(each.id, each.gap.step), each.id)
+        key = (each.known_issue, judge.by_id[each.known_issue].largest_gap(each.id, each.gap.step), each.id)
         gaps[key] = max(gaps[key], each.gap.size or 0)
     for (issue, bound, _), gap in gaps.items():
         of_each_bound[issue, bound] += [gap] if gap else []
@@ -82,7 +100,7 @@ def test_what_python_does_decides_and_not_its_version(judge, python, rejects):
 def test_each_unreported_fault_of_a_newest_release_has_a_script_to_send_upstream(judge):
     newest = {name: library.versions[-1] for name, library in judge.matrix.libraries.items()}
     versions = {"torch": judge.matrix.torch[-1], **newest}
-    unreported = (each for each in judge.issues if each.scenarios and not each.link and not each.intended)
+    unreported = (each for each in judge.issues if each.scenarios and not each.link and each.harm is not Harm.CHANGED)
 
     wanted = {each.id.replace("-", "_") for each in unreported if each.affects(judge.matrix, versions)}
 

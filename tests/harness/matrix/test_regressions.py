@@ -41,8 +41,8 @@ def test_each_side_becomes_a_cell(tmp_path):
         ('"2.1.0"', '"2.0.9"', "just one package"),
         ('good = { torch = "2.1.2"', 'good = { torch = "2.5.1"', "just one package"),
         (', pytorch-lightning = "2.1.0"', "", "just one package"),
-        ('"2.1.0"', '">=2.1"', "needs an exact version"),
-        ('"2.1.0"', "2.1", "only text in quotes"),
+        ('"2.1.0"', '">=2.1"', "Invalid version"),
+        ('"2.1.0"', "2.1", "Put it in quotes"),
         ('"2.1.0"', '"2.6.2"', "compromised"),
         ('bad = { torch = "2.1.2",', "bad = {", "needs a version of torch"),
         ("pytorch-lightning", "lightening", "Did you mean lightning?"),
@@ -63,7 +63,7 @@ def test_a_scenario_may_lie_in_a_subfolder(tmp_path):
 
 def test_the_shipped_regressions_name_real_scenarios_and_are_documented():
     regressions = load_regressions(load_matrix())
-    manual = (paths.PACKAGE.parent.parent / "docs" / "regressions.md").read_text()
+    manual = (paths.PACKAGE.parent.parent / "docs/maintaining/regressions.md").read_text()
 
     assert len(regressions) >= 10
     for regression in regressions:

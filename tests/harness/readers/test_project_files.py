@@ -141,7 +141,7 @@ def test_a_list_that_a_build_file_names_is_read(text, tmp_path):
 def test_what_cannot_be_seen_is_a_doubt_and_never_works(text, doubt, ask):
     answer = ask.json("check", ask.write("file", text))
 
-    assert "works" not in (answer.verdict, answer.expected) and any(doubt in each for each in answer.doubts)
+    assert "works" not in (answer.verdict, answer.verdict) and any(doubt in each for each in answer.doubts)
 
 
 @pytest.mark.parametrize(

@@ -259,7 +259,7 @@ def test_noise_is_refused(raw):
         ("dependencies: [\"pytorch[version='>=2']\", numpy 1.23.*]", {"torch": ">=2", "numpy": "==1.23.*"}),
         (
             '[tool.poetry.dependencies]\ntorch = "^2.1"\nfairscale = "^0.4.6"\nnumpy = "~1.26.1"\nlightning = "*"',
-            {"torch": ">=2.1,<3", "fairscale": ">=0.4.6,<0.5", "numpy": ">=1.26.1,<1.27", "lightning": ""},
+            {"torch": ">=2.1,<3.0", "fairscale": ">=0.4.6,<0.5.0", "numpy": ">=1.26.1,<1.27.0", "lightning": ""},
         ),
         (
             "#- PyTorch Lightning Version (e.g., 1.5.0): 2.1.4\n#- PyTorch Version (e.g., 2.0): 2.1",

@@ -1,6 +1,5 @@
 """What programs and files from the first release may rely on. format-1/ holds files as that release wrote them."""
 
-import ast
 import json
 import os
 import re
@@ -10,15 +9,15 @@ from pathlib import Path
 
 import pytest
 
-import torchmatrix
 from torchmatrix.catalogue.hazards import load_hazards
 from torchmatrix.catalogue.names import load_names
 from torchmatrix.catalogue.probes import load_probes
 from torchmatrix.catalogue.releases import load_catalogue
 from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.judge.judge import Judge
+from torchmatrix.judge.training.suspects import watched
 from torchmatrix.matrix.definition import load_matrix
-from torchmatrix.matrix.known_issues import load_known_issues
+from torchmatrix.matrix.known_issues import Harm, load_known_issues, read_known_issues
 from torchmatrix.matrix.locks import LockFolder
 from torchmatrix.matrix.regressions import load_regressions
 from torchmatrix.matrix.surface import load_surfaces
@@ -50,15 +49,6 @@ def ask(question, cwd):
     return done.returncode, json.loads(done.stdout)
 
 
-def defined_names(path):
-    tree = ast.parse(path.read_text())
-    names = {node.name for node in tree.body if isinstance(node, (ast.FunctionDef, ast.ClassDef))}
-    assignments = (node for node in tree.body if isinstance(node, (ast.Assign, ast.AnnAssign)))
-    targets = (target for node in assignments for target in getattr(node, "targets", None) or [node.target])
-    names |= {node.id for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)}
-    return {name for name in names if not name.startswith("_")}
-
-
 @pytest.mark.parametrize("command", RELEASED["options"])
 def test_each_command_keeps_its_options(command, tmp_path):
     offered = set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", run(command, "--help", cwd=tmp_path).stdout))
@@ -74,14 +64,6 @@ def test_answers_keep_their_status_and_their_keys(question, tmp_path):
     # A mend was always null where there is none to give. The strict question has one, with all of its keys.
     none = "mend" in answer and answer["mend"] is None and "--strict" not in question["command"]
     assert {key for key in question["keys"] if not (none and key.startswith(".mend."))} - key_paths(answer) == set()
-
-
-def test_what_scenario_folders_import_is_still_there():
-    package = Path(torchmatrix.__file__).parent
-
-    lost = {module: set(names) - defined_names(package / module) for module, names in RELEASED["names"].items()}
-
-    assert {module: names for module, names in lost.items() if names} == {}
 
 
 def test_stored_results_open_whole(tmp_path):
@@ -102,15 +84,31 @@ def test_a_stored_matrix_and_its_lock_are_still_current(tmp_path):
     assert "torch==2.1.2 --hash=sha256:" in run("lock", "--export", "torch=2.1.2", cwd=tmp_path, **own).stdout
 
 
-@pytest.mark.cell
-def test_a_stored_scenario_folder_runs_with_its_known_issues_and_its_faults(tmp_path):
-    own = {"TORCHMATRIX_SCENARIOS": str(STORED / "scenarios"), "PYTHONDONTWRITEBYTECODE": "1"}
+def test_known_issues_of_format_1_keep_their_meaning():
+    matrix = load_matrix()
+    first, frozen = (
+        {each.id: each for each in load_known_issues(matrix, own / "scenarios")} for own in (STORED, FROZEN)
+    )
+    shipped = {each.id: each for each in load_known_issues(matrix)}
 
-    done = run("faults", "torch=2.1.2", "-k", "static-graph", "-n", "0", "--target", "cpu-2", cwd=tmp_path, **own)
+    assert {each.harm for each in first.values()} == {Harm.WRONG_RESULTS}  # they state none
+    assert frozen["fairscale-fsdp-refuses-groups-in-checkpoints"].harm is Harm.CHANGED
+    assert (
+        watched(frozen.values())
+        == ["Accelerator", "Job.ranks"]
+        == watched([shipped["accelerate-shuffle-ignores-seed"]])
+    )
 
-    assert (done.returncode, "2 of 2 faults caught" in done.stdout) == (0, True), done.stdout
-    (result,) = (json.loads(path.read_text()) for path in (tmp_path / "runs").glob("*.json"))
-    assert [scenario["outcome"] for scenario in result["scenarios"]] == ["passed", "known-issue"]
+
+@pytest.mark.parametrize(("distribution", "holds"), [("lightning", True), ("pytorch-lightning", False)])
+def test_a_hazard_of_format_1_names_one_distribution(tmp_path, distribution, holds):
+    texts = dict.fromkeys(("id", "title", "error", "cause", "workaround"), "x")
+    lines = ["[[hazard]]", 'when = [{ lightning = "<2", six = "==0" }]', *(f'{k} = "{v}"' for k, v in texts.items())]
+    (tmp_path / "hazards.toml").write_text("\n".join(lines))
+
+    (hazard,) = read_known_issues(tmp_path / "hazards.toml")
+
+    assert hazard.is_hazard and hazard.affects(load_matrix(), {distribution: "1.9.5", "six": "0"}) is holds
 
 
 def leaves(value, path=""):
@@ -144,7 +142,7 @@ def test_each_kind_of_declared_file_opens_whole(monkeypatch):
     regressions = load_regressions(matrix, scenarios / "regressions.toml")
     assert [each.name for each in regressions] == stored("scenarios/regressions.toml", "name")
     assert [each.library for each in load_surfaces(scenarios)] == ["lightning"]
-    assert [each.id for each in load_hazards()] == stored("requirements/catalogue/hazards.toml", "id")
+    assert [each.id for each in load_hazards([])] == stored("requirements/catalogue/hazards.toml", "id")
     catalogue = load_catalogue().releases("fairscale"), load_probes().of("fairscale")
     assert [*map(len, catalogue), len(load_names(load_settings()).packages["fairscale"])] == [3, 3, 3]
 

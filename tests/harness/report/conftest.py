@@ -2,10 +2,13 @@ import pytest
 from click.testing import CliRunner
 
 from chromium import headless_chromium
+from torchmatrix.base import paths
 from torchmatrix.judge.judge import Judge
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.locks import Lock, LockFolder
+from torchmatrix.readers.result_files import read_results
 from torchmatrix.report.grids import build_report
+from torchmatrix.report.site import write_site
 
 MATRIX = """
 torch = ["2.1.2", "2.9.1", "2.10.0"]
@@ -21,6 +24,8 @@ ISSUES = """
 id = "old-stop"
 title = "An old release stops"
 harm = "stops"
+strikes = "if you prefetch"
+features = ["data"]
 when = { lightning = "<2.2" }
 scenarios = ["lightning/test_x.py::test_stops"]
 error = 'cannot schedule \\w+ futures'
@@ -36,6 +41,16 @@ error = "lost"
 cause = "It counts from one."
 workaround = "Count again."
 link = "javascript:window.ran=1"
+
+[[issue]]
+id = "usual"
+title = "Plain training drops a sample"
+by-default = true
+when = { lightning = "==9" }
+scenarios = ["lightning/test_x.py::test_usual"]
+error = "dropped"
+cause = "It rounds down."
+workaround = "Pad the data."
 """
 
 
@@ -55,6 +70,13 @@ def project(tmp_path_factory):
 def report_of(project):
     matrix = load_matrix(project)
     return lambda *results: build_report(results, Judge(matrix, project))
+
+
+@pytest.fixture(scope="session")
+def published_site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    write_site(build_report(read_results([paths.PUBLISHED_RESULTS]), Judge(load_matrix())), folder)
+    return folder
 
 
 @pytest.fixture

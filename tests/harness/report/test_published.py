@@ -6,22 +6,13 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
-from torchmatrix.base import paths
-from torchmatrix.judge.judge import Judge
-from torchmatrix.matrix.definition import load_matrix
-from torchmatrix.readers.result_files import read_results
-from torchmatrix.report.grids import build_report
-from torchmatrix.report.site import write_site
-
 CELL = "torch-2.1.2_lightning-2.1.4"
 expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("site")
-    write_site(build_report(read_results([paths.PUBLISHED_RESULTS]), Judge(load_matrix())), folder)
-    return folder
+def site(published_site):
+    return published_site
 
 
 @pytest.mark.parametrize("width", [1280, 360])

@@ -31,14 +31,14 @@ def marks_of(report_of):
     [
         (result(PASS, scenario("skip", "unsupported"), scenario("slow", "failed", timing=True)), Grade.WORKS, "1/1"),
         (result(*passes(4), scenario(outcome="known-issue")), Grade.CAVEATS, "4/5"),
-        (result(*passes(3), scenario(outcome="known-issue")), Grade.CAVEATS, "3/4"),
+        (result(*passes(3), scenario("test_usual", "known-issue", known_issue="usual")), Grade.RISKY, "3/4"),
         (result(PASS, scenario("b", "known-issue")), Grade.BROKEN, "1/2"),
         (result(PASS, selection=("-k", "a")), Grade.UNKNOWN, "1/1"),
         (result(*passes(99), FAIL), Grade.BROKEN, "99/100"),
         (result(scenario(outcome="known-issue")), Grade.BROKEN, "0/1"),
-        (result(status="uninstallable"), Grade.BROKEN, "uninstallable"),
+        (result(status="uninstallable"), Grade.BROKEN, "install"),
         (result(status="error"), Grade.UNTESTED, "error"),
-        (result(scenario(outcome="needs-hardware")), Grade.UNTESTED, "needs-hardware"),
+        (result(scenario(outcome="needs-hardware")), Grade.UNTESTED, "not run"),
         (result(scenario(outcome="unsupported")), Grade.UNSUPPORTED, ""),
     ],
 )
@@ -65,6 +65,21 @@ def test_grades(marks_of, measured, grade, count):
 )
 def test_flags(marks_of, results, flags):
     assert [mark.flags for mark in marks_of(*results)] == [flags]
+
+
+def test_a_cell_from_a_smaller_suite_is_marked(report_of):
+    report = report_of(result(*passes(26)), result(*passes(46), torch="2.9.1"))
+
+    assert [square.overall[0].flags for square in report.measured] == [(Flag.SMALLER_SUITE,), ()]
+
+
+def test_a_partial_run_beside_a_whole_one_of_its_series_is_only_expected_to_work(report_of):
+    report = report_of(result(PASS, lightning="2.1.1", selection=("-k", "a")), result(PASS))
+
+    assert {square.stack["lightning"]: square.overall[0].grade for square in report.measured} == {
+        "2.1.1": Grade.EXPECTED,
+        "2.1.4": Grade.WORKS,
+    }
 
 
 def test_a_broken_plain_install_alone_does_not_condemn_the_cell(marks_of):

@@ -47,7 +47,7 @@ def test_the_fixed_keys_are_enough_and_other_keys_are_welcome(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "Upgrade torchmatrix"),
+        ({"format": 3}, "Upgrade torchmatrix"),
         ({"format": None}, 'no "format"'),
         ({"status": "fine"}, "'fine'.*status"),
         ({"versions": {"torch": 2.1}}, "Expected `str`.*versions"),

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from invented import result, scenario
 from torchmatrix.base.errors import BadInput
 from torchmatrix.experiments.publishing import worth_keeping
-from torchmatrix.judge.verdicts import Verdict, examine
+from torchmatrix.judge.examining import Examination
+from torchmatrix.judge.verdicts import Verdict
 from torchmatrix.readers.result_files import read_results
 from torchmatrix.results.files import write_result
 from torchmatrix.results.merging import merge_results
@@ -30,7 +31,7 @@ results = st.lists(
 
 
 def verdict(measured):
-    return examine(measured, {}).verdict
+    return Examination(measured, {}).finding().verdict
 
 
 def merged(*given):
@@ -117,7 +118,7 @@ def test_skips_and_timings_give_no_verdict():
     assert verdict(merged(result(*skips, scenario("time", "failed", timing=True)))) is Verdict.UNKNOWN
 
 
-@pytest.mark.parametrize(("text", "says"), [('{"format": 1, "vers', "is damaged"), ('{"format": 2}', "Upgrade")])
+@pytest.mark.parametrize(("text", "says"), [('{"format": 1, "vers', "is damaged"), ('{"format": 3}', "Upgrade")])
 def test_a_bad_file_is_named(tmp_path, text, says):
     write_result(result(PASS), tmp_path)
     (tmp_path / "below").mkdir()

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,18 @@ def test_the_answer_reaches_the_summary(tmp_path, file, status, word):
     assert run_action(tmp_path, "check", f"'{file}'") == status
     assert word in (tmp_path / "summary").read_text()
     assert (tmp_path / "output").read_text() == f"status={status}\n"
+
+
+def test_check_with_no_file_reads_the_jobs_environment_and_not_its_own(tmp_path, monkeypatch):
+    venv.create(tmp_path / "job")
+    (site,) = tmp_path.glob("job/lib/*/site-packages")
+    for name, version in {"torch": "2.1.2", "numpy": "2.2.6"}.items():
+        (info := site / f"{name}-{version}.dist-info").mkdir()
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+    monkeypatch.setenv("PATH", f"{tmp_path}/job/bin{os.pathsep}{os.environ['PATH']}")
+
+    assert run_action(tmp_path, "check", "--feature ddp") == 1
+    assert "numpy<2" in (tmp_path / "summary").read_text()
 
 
 def test_a_saved_record_guards_the_jobs_own_environment(tmp_path, torch_python, monkeypatch):

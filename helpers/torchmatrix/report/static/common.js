@@ -32,6 +32,27 @@ function choose(select, value) {
   if (select.selectedIndex < 0) select.selectedIndex = select.querySelector("[selected]")?.index ?? 0;
 }
 
+function fillFromTheAddress(form) {
+  for (const field of form.querySelectorAll("[name]")) {
+    const values = state().getAll(field.name);
+    if (field.type === "checkbox") field.checked = values.includes(field.value);
+    else if (field.tagName === "SELECT") choose(field, values[0] ?? "");
+    else if (field.value !== (values[0] ?? "")) field.value = values[0] ?? "";
+  }
+}
+
+// Each choice is a step of the history, and the letters of a search are one step together.
+function keepInTheAddress(form, show) {
+  form.addEventListener("submit", (event) => event.preventDefault());
+  form.addEventListener("input", ({ target }) => {
+    const step = target.type === "search" && state().has(target.name) ? "replaceState" : "pushState";
+    history[step](null, "", `#${new URLSearchParams([...new FormData(form)].filter(([, value]) => value))}`);
+    show();
+  });
+  window.addEventListener("hashchange", show);
+  window.addEventListener("pageshow", show); // also after Back, when the browser has put back the form's old values
+}
+
 document.addEventListener("click", async ({ target }) => {
   if (!target.matches(".copy")) return;
   const command = target.previousElementSibling;

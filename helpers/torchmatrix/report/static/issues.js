@@ -1,36 +1,28 @@
-// Searches the known issues: by each one's error pattern, and else by words.
+// Filters the known issues. The address holds the filters, as in #harm=stops&feature=ddp, or one issue's name.
 "use strict";
 
-const LONGEST = 20000; // of a longer paste only the end is searched, where a traceback has its error
-const search = document.getElementById("search");
-const list = document.getElementById("issues");
-const issues = [...list.querySelectorAll(".issue")];
+const form = document.getElementById("filters");
+const issues = [...document.querySelectorAll(".issue")];
+const texts = new Map(issues.map((issue) => [issue, issue.querySelector(".words").textContent.toLowerCase()]));
 
-function givesError(issue, text) {
-  try {
-    return new RegExp(issue.dataset.error.replace(/^\(\?[a-z]+\)/, "").replaceAll("(?P<", "(?<"), "m").test(text);
-  } catch {
-    return false; // a pattern that only Python reads
-  }
+function fits(issue, wanted) {
+  const has = (key, value) => JSON.parse(issue.dataset[key]).includes(value);
+  const features = wanted.getAll("feature");
+  return (
+    ["library", "release", "harm"].every((key) => !wanted.get(key) || has(key, wanted.get(key))) &&
+    (!features.length || features.some((feature) => has("feature", feature))) &&
+    wanted.get("search").toLowerCase().split(/\s+/).every((word) => texts.get(issue).includes(word))
+  );
 }
 
 function show() {
-  const pasted = search.value.slice(-LONGEST).replace(/\x1b\[[\d;]*m/g, "").trim();
-  const unwrapped = pasted.replace(/\s+/g, " ");
-  const words = unwrapped.toLowerCase().split(" ");
-  const byError = pasted ? issues.filter((issue) => givesError(issue, pasted) || givesError(issue, unwrapped)) : [];
-  const hasWords = (issue) => {
-    const text = issue.textContent.toLowerCase();
-    return words.every((word) => text.includes(word));
-  };
-  const found = byError.length ? byError : issues.filter(hasWords);
+  fillFromTheAddress(form);
+  const wanted = new FormData(form);
+  const found = issues.filter((issue) => fits(issue, wanted));
   for (const issue of issues) issue.hidden = !found.includes(issue);
-  list.dataset.search = !pasted ? "" : byError.length ? "error" : "words";
-  const some = found.length === 1 ? "1 known issue has" : `${found.length} known issues have`;
-  const none = "No known issue fits. `torchmatrix explain` also knows faults of installs and imports, and removed names.";
-  const said = found.length ? `${some} ${byError.length ? "this error" : "these words"}.` : none;
-  document.getElementById("status").textContent = pasted ? said : "";
+  document.getElementById("status").textContent = `${found.length} of ${issues.length} known issues.`;
+  document.getElementById("commands").hidden = found.length > 0 && !wanted.get("search");
+  document.querySelector(".issue:target")?.scrollIntoView();
 }
 
-search.addEventListener("input", show);
-show();
+keepInTheAddress(form, show);

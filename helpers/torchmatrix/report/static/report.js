@@ -80,13 +80,12 @@ function keepStateInLinks(areNew) {
 }
 
 function filterDetails(feature, hardware) {
-  for (const part of detail.querySelectorAll("[data-features], [data-only], [data-on]")) {
-    const { features, only = feature, on = hardware } = part.dataset;
-    const lacksFeature = feature !== "" && features !== undefined && !features.split(" ").includes(feature);
-    part.hidden = lacksFeature || only !== feature || (hardware !== "" && on !== hardware);
+  for (const part of detail.querySelectorAll("[data-filters], [data-on]")) {
+    const { filters, on = hardware } = part.dataset;
+    part.hidden = (filters !== undefined && !filters.split(" ").includes(feature || "all")) || (hardware !== "" && on !== hardware);
   }
   for (const group of detail.querySelectorAll(".group")) {
-    const left = group.querySelectorAll(".scenarios > li:not([hidden]), :scope > details:not([hidden])").length;
+    const left = [...group.querySelectorAll("li:not([hidden])")].reduce((sum, item) => sum + Number(item.dataset.count ?? 1), 0);
     group.hidden = !left;
     group.querySelector(".count")?.replaceChildren(left);
   }

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from torchmatrix.results.record import Result
+if TYPE_CHECKING:
+    from torchmatrix.results.record import Result
 
 
 class Listener:
