@@ -52,7 +52,7 @@ class Adviser:
     def answer_for(self, run: Examination) -> Answer:
         """For just the versions that a run had."""
         python = {"python": run.result.versions["python"]} if "python" in run.result.versions else {}
-        return self.answer(run.result.stack, {**packages_of(run.result), **python}, run)
+        return self.answer(run.result.stack, {**packages_of(run.result), **self.archive.came_along(run), **python}, run)
 
     def _flaws(self, parts: Sequence[Part], versions: Versions) -> tuple[list[Flaw], list[Flaw]]:
         """The problems and the caveats."""

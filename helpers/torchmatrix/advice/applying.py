@@ -92,7 +92,8 @@ class SourceJudge:
         """The files that import this one, and the configs that name it."""
         path = Path(file)
         alone, in_its_package = f".{path.stem}.", f".{path.parent.name}.{path.stem}."
-        return {by for name, by in self._imports if name.startswith(alone) or in_its_package in name}
+        named_by = {by for name, by in self._imports if name.startswith(alone) or in_its_package in name}
+        return {by for by in named_by if not self._is_a_test(by)}
 
     @cached_property
     def _imports(self) -> set[tuple[str, str]]:

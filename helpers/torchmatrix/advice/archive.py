@@ -15,6 +15,8 @@ from torchmatrix.base import paths
 from torchmatrix.base.errors import BadInput
 from torchmatrix.judge.examining import Examination
 from torchmatrix.judge.judge import Judge
+from torchmatrix.matrix.cell import Cell
+from torchmatrix.matrix.locks import LockFolder
 from torchmatrix.matrix.ranges import admits, series
 from torchmatrix.readers.result_files import read_result, result_files
 from torchmatrix.results.merging import merge_results
@@ -50,6 +52,8 @@ class Archive:
         self._read: dict[Path, Result] = {}
         self._published: set[int] = set()  # the identities of the results that were read from there
         self._cells: dict[Key | None, list[Examination]] = {}
+        self._lock = functools.cache(LockFolder(self.matrix.folder / "locks").read)
+        self.came_along = functools.cache(self._came_along)
         self.declared = functools.cache(self._declared)
         self.measured_versions = functools.cache(self._measured_versions)
         self.measurement = functools.cache(lambda cell: Measurement.of(cell, id(cell.result) in self._published))
@@ -99,6 +103,17 @@ class Archive:
             sources = ([each for each in results if (id(each) in self._published) is flag] for flag in (True, False))
             self._cells[key] = [self.judge.examine(each) for source in sources for each in merge_results(source)]
         return self._cells[key]
+
+    def _came_along(self, run: Examination) -> dict[str, str]:
+        """The other libraries that a run's lock installed, as ColossalAI brings Accelerate."""
+        result = run.result
+        name = Cell(
+            result.python, result.stack["torch"], tuple(p for p in result.stack.items() if p[0] != "torch")
+        ).name
+        lock = self._lock(name) if result.lock and key_of(result.stack) and "/" not in name else None
+        own = {other for each in result.stack for other in self.matrix.names_of(each)}
+        pins = lock.versions.items() if lock and lock.digest == result.lock else ()
+        return {name: version for name, version in pins if name in self.matrix.distributions and name not in own}
 
     def beyond_declared(self, stack: Mapping[str, str]) -> dict[str, str]:
         """The libraries whose declared range leaves out this torch, with that range."""

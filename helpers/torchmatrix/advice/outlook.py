@@ -54,7 +54,10 @@ class Forecaster:
             conflict = from_conflict(self.catalogue, install, pythons)
             asked = subjects_of(self._matrix, self.stack.found)
             pinned = asked if all(map(is_exact, asked.values())) else None
-            return Outlook(Answer(Verdict.BROKEN, Basis.EXPECTED, pinned, (conflict.flaw,)), install, [conflict])
+            caveats = self.adviser.answer(pinned).caveats if pinned and not changes else ()
+            return Outlook(
+                Answer(Verdict.BROKEN, Basis.EXPECTED, pinned, (conflict.flaw,), caveats), install, [conflict]
+            )
         listed = {**dict.fromkeys(OTHER_PACKAGES if self.stack.complete else (), ABSENT), **self.stack.found, **changes}
         versions = {name: each for name, each in listed.items() if is_exact(each) and name not in self.catalogue.names}
         versions |= self._versions_of(install) | ({**run.result.packages, **run.result.stack} if run else {})
@@ -62,8 +65,8 @@ class Forecaster:
         answer = Answer(Verdict.UNKNOWN, Basis.EXPECTED, None)
         if stack:
             stated = self.stack.exact.get("python", self.stack.python)
-            others = {name: each for name, each in {**versions, **listed}.items() if name not in self._subjects}
-            others |= {name: versions[name] for name in others if name in versions} | {"python": stated}
+            others = {name: each for name, each in listed.items() if name not in self._subjects}
+            others |= {name: each for name, each in versions.items() if name not in stack} | {"python": stated}
             answer = self.adviser.answer(stack, {name: each for name, each in others.items() if each}, run)
         hazards = self.adviser.archive.issues.hazards_in(versions)
         told = {flaw.known_issue for flaw in answer.problems}
@@ -113,6 +116,12 @@ class Forecaster:
         """Empty where the version of torch or of a listed library is not known."""
         stack = {name: versions[name] for name in self._subjects if versions.get(name, ABSENT) != ABSENT}
         lost = any(name in self._subjects and name not in install.versions for name in self.stack.found)
+        for name in list(stack)[1:] if len(stack) > 2 and "torch" in stack else ():
+            # A library that another brings along has run in that one's cell.
+            rest, archive = {other: each for other, each in stack.items() if other != name}, self.adviser.archive
+            stack = (
+                rest if any(archive.came_along(run).get(name) == stack[name] for run in archive.cells(rest)) else stack
+            )
         return stack if "torch" in stack and not lost else {}
 
     def _on_the_likeliest_python(self, changes: Changes) -> Install:

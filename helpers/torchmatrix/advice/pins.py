@@ -21,7 +21,7 @@ from torchmatrix.readers.stack import Stack
 class Departure:
     needed: str  # the pin's requirement
     text: str
-    is_outside: bool  # the package is known to be outside the pin, and not merely left open
+    is_outside: bool  # the package is there in a version outside the pin
     is_a_doubt: bool
 
     def as_an_obstacle(self) -> Obstacle:
@@ -42,7 +42,7 @@ def departures_from_pins(
             own = versions.get(name, listed.get(name))
             if own not in (None, ABSENT) and lies_within(own or "", limit):
                 continue
-            is_outside = own == ABSENT or not overlaps(own or "", limit)
+            is_outside = own != ABSENT and not overlaps(own or "", limit)
             if name in versions:
                 is_a_doubt = listed.get(name, ABSENT) != ABSENT and not _is_recorded(adviser, pin, name)
             else:

@@ -100,7 +100,7 @@ def read_result(path: Path, of_many: bool = False) -> Result:
 
 def _unpacked(data: dict[str, Any], cleaned: bool) -> tuple[Scenario, ...]:
     """Takes the scenarios out of a file of format 2."""
-    kinds, details = ([*map(msgspec.json.encode, data.pop(key))] for key in ("kinds", "details"))
+    kinds, details = (dict(enumerate(map(msgspec.json.encode, data.pop(key)))) for key in ("kinds", "details"))
     return tuple(
         _scenario(id_, kinds[entry], b"{}", cleaned)
         if type(entry) is int

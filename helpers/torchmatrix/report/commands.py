@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import shlex
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from dataclasses import dataclass, replace
 from packaging.version import InvalidVersion
 
 from torchmatrix.base.errors import BadInput
+from torchmatrix.catalogue.releases import load_catalogue
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.known_issues import KnownIssue
 from torchmatrix.matrix.repeat import repeat_command
@@ -19,6 +21,7 @@ from torchmatrix.report.squares import PLAIN, Square, SquareRun
 from torchmatrix.results.record import Hardware, Result, Status
 
 _INSTALL = "cell/bin/pip install --no-deps --require-hashes"
+_catalogue = functools.cache(load_catalogue)
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ def commands_for(matrix: Matrix, result: Result, current_lock: str) -> Commands:
         pins = shlex.join(f"{name}=={version}" for name, version in cell.stack.items())
         return Commands(repeat, f"{venv}\ncell/bin/pip install {pins}", "A plain install takes today's dependencies.")
     lines = [f"torchmatrix lock --export {shlex.join(selectors)} > lock.txt", venv]
+    if any("refused" in release.marks for pin in cell.libraries if (release := _catalogue().release(*pin))):
+        lines += ["cell/bin/pip install 'pip<24.1'"]  # later ones refuse its metadata
     if built := matrix.built_in_cell(cell):  # their builds import torch
         lines += [f"grep -Ev {shlex.quote('^(' + '|'.join(built) + ')==')} lock.txt > first.txt"]
         lines += [f"{_INSTALL} -r first.txt", f"{_INSTALL} --no-build-isolation -r lock.txt"]

@@ -38,7 +38,8 @@ def test_check_on_each_cells_lock_gives_what_the_site_shows_under_every_filter(p
     differing, compared = [], 0
     for cell in matrix.locked_cells:
         name, pins = square_name(cell.stack), locks.read(cell.name).versions
-        forecaster = Forecaster(advisers[""], stack_of(matrix, [f"{n}=={v}" for n, v in pins.items()], cell.python))
+        installed = [f"{n}=={v}" for n, v in {"pip": "25.0", **pins}.items()]  # as `pip freeze --all` lists them
+        forecaster = Forecaster(advisers[""], stack_of(matrix, installed, cell.python))
         for feature, (verdict, *shown) in loaded(published_site / f"sides/{name}.js")["cpu"]["answers"].items():
             forecaster.adviser, compared = advisers[feature], compared + 1
             answer = forecaster.outlook({}, cell.python).answer

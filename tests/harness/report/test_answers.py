@@ -1,6 +1,7 @@
 """What the site answers, in a browser, from results that mix CPU, simulated and GPU runs."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -25,14 +26,15 @@ def site(tmp_path_factory, report_of):
     stops = scenario("test_stops", "known-issue", features=("data",), known_issue="old-stop", reason="no new futures")
     lost = scenario("test_shards", "known-issue", features=("fsdp",), known_issue="lost-step", reason="lost")
     loaded = [{"writer": {"torch": "2.1.2", "lightning": "2.1.4"}, "verdict": "rounding", "difference": 1e-7}]
+    simulated = scenario("test_usual", "known-issue", "gpu-simulated", known_issue="usual")
     report = report_of(
         run(stops, scenario("test_shards", features=("fsdp",)), day=3),
         run(stops, scenario("test_shards", features=("fsdp",)), day=5, target="cpu-8"),
         run(evidence="gpu-simulated", target="gpu-2", variant="simulated-gpus"),
         run(scenario("test_stops", features=("data",)), lost, lightning="2.6.6", weight=0.9, overhead=0.4),
         result(scenario("load", measurements={"portability": loaded}), lightning="2.6.6", selection=("x",)),
-        run(evidence="gpu-simulated", torch="2.9.1", target="gpu-2", variant="simulated-gpus"),
-        run(torch="2.10.0"),
+        run(simulated, evidence="gpu-simulated", torch="2.9.1", target="gpu-2", variant="simulated-gpus"),
+        run(torch="2.10.0", declared={"lightning": "<2.10"}),
         run(torch="2.10.0", lightning="2.6.6"),
         result(scenario(outcome="hung", evidence="gpu"), torch="2.10.0", lightning="2.6.6", target="gpu-2"),
     )
@@ -40,16 +42,15 @@ def site(tmp_path_factory, report_of):
     return folder
 
 
-def test_the_answer_is_the_release_that_harms_least(visit):
+def test_the_answer_is_the_newest_release_that_works(visit):
     page = visit()
 
     page.select_option("[name=torch]", "2.1.2")
 
     answer = page.locator("#answer")
-    expect(answer).to_contain_text("Lightning 2.1.4 works with caveats with torch 2.1.2")
-    expect(answer).to_contain_text("The newest that works is 2.6.6")
-    expect(answer.locator(".command")).to_have_text("pip install torch==2.1.2 lightning==2.1.4 'numpy<2'")
-    expect(answer.get_by_role("listitem")).to_have_text("An old release stops stops the run")
+    expect(answer).to_contain_text("Lightning 2.6.6 is the newest that works with torch 2.1.2")
+    expect(answer.locator(".command")).to_have_text("pip install torch==2.1.2 lightning==2.6.6 'numpy<2'")
+    expect(answer.get_by_role("listitem")).to_have_text("A step is <b>lost</b> silently wrong")
     expect(page.locator(f'#grids [href^="#cell={NEW}"] b')).to_have_text("◕ 1")
 
 
@@ -82,8 +83,9 @@ def test_details_follow_the_filters_and_have_the_squares_number(visit):
 
     page.goto(page.url + "&feature=fsdp")
 
-    expect(dialog.locator(".verdict:visible")).to_have_text("✓ FSDP: works on CPU, 1 of 1 passed, evidence cpu.")
+    expect(dialog.locator(".verdict:visible")).to_have_text("✓ FSDP: works on CPU, 1 of 1 passed.")
     expect(dialog.locator("summary:visible")).to_have_text(["1 passed"])
+    expect(dialog.get_by_role("link", name="An old release stops")).to_have_count(0)
     page.goto(page.url.replace("=cpu", "=gpu"))
     expect(dialog.get_by_text("Untested with these filters")).to_be_visible()
 
@@ -113,32 +115,81 @@ def test_details_that_cannot_be_loaded_say_so(visit, site):
     expect(visit(f"index.html#cell={LATE}").get_by_role("status")).to_contain_text("details could not be loaded")
 
 
-def test_two_cells_are_compared_in_one_view(visit):
+def test_a_pair_opens_with_its_conclusion_and_a_sentence_on_each_measurement(visit):
     page = visit(f"index.html#cell={OLD}")
     page.get_by_text("Compare it with another cell").click()
 
     page.select_option("[name=new]", NEW)
 
-    expect(page.locator("#comparison section")).to_have_text(
+    expect(page.locator("#comparison > :nth-child(-n+4)")).to_have_text(
         [
-            "What breaksA step is <b>lost</b> silently wrong; 1 scenario",
-            "What is mendedAn old release stops stops the run; 1 scenario",
-            "Still wrongNothing, in the scenarios that ran on both sides.",
-            "The numbersX: same: different, by 4.0e-1",
-            "The checkpointsFirst to second. X: load: rounding",
-            "The speedX: time: overhead from +10.0% to +40.0%, higher",
+            "No different with default settings: it mends no known issues, and brings no known issues. Over all "
+            "settings, it mends 1 known issue, and brings 1 known issue (1 silently wrong).",
+            "Checkpoints: one small network with AdamW, saved by the first, resumed to rounding under the second.",
+            "Numbers: 1 short fixed run of our own gave weights that differ, by up to 4.0e-1.",
+            "Speed: the overhead over plain torch goes from +10% to +40% (X: time).",
         ]
     )
+    page.get_by_label("DDP").check()
+    expect(page.locator("#comparison h2")).to_contain_text("No different for DDP: it mends no known issues")
+    page.get_by_label("data", exact=True).check()
+    expect(page.locator("#comparison h2")).to_have_text(
+        "Safer for DDP and data: the first is broken, and the second works."
+    )
+    page.get_by_label("FSDP").check()
+    expect(page.locator("#comparison h2")).to_contain_text("Not safe for DDP and FSDP and data: the second is broken")
     page.select_option("[name=hardware]", "gpu-simulated")
     expect(page.get_by_role("status")).to_have_text("torch 2.1.2, lightning 2.6.6 was not measured on simulated GPU.")
 
 
-def test_a_known_issue_has_a_timeline_and_is_found_by_its_error(visit):
-    page = visit("issues.html")
-    expect(page.locator("#old-stop .timeline li")).to_have_text(["Lightning", "✕ 2.1.4", "✓ 2.6.6"])
+def test_a_pair_that_was_not_measured_shows_the_nearest_that_was(visit):
+    page = visit(f"compare.html#old={LATE}&new=torch-2.10.0_lightning-2.6.6")
 
-    page.fill("#search", 'Traceback:\n  File "train.py"\n\x1b[31mRuntimeError: cannot schedule new\nfutures')
+    expect(page.locator("#comparison p").first).to_contain_text(
+        "not measured for this pair. For the nearest that was, torch 2.1.2, lightning 2.1.4 to torch 2.1.2, light"
+    )
+
+
+def test_a_known_issue_has_an_address_a_timeline_and_a_command_that_shows_it(visit):
+    issue = visit("issues.html#old-stop").locator(".issue:target")
+
+    expect(issue.locator(".timeline li")).to_have_text(["Lightning", "✕ 2.1.4", "✓ 2.6.6"])
+    expect(issue.locator(".command")).to_have_text(
+        "torchmatrix run cpu torch=2.1.2 lightning=2.1.4 lightning/test_x.py::test_stops"
+    )
+
+
+def test_an_issue_that_only_a_simulation_met_says_so(visit):
+    issue = visit("issues.html").locator("#usual")
+
+    expect(issue.locator(".timeline .simulated")).to_have_attribute("title", re.compile("only on simulated GPUs"))
+    expect(issue.locator(".timeline .met")).to_have_count(0)
+
+
+@pytest.mark.parametrize(
+    ("filters", "shown"),
+    [
+        ("harm=stops", ["old-stop"]),
+        ("release=lightning-2.6.6", ["lost-step"]),
+        ("feature=ddp&feature=data&harm=stops", ["old-stop"]),
+        ("feature=ddp&harm=stops", []),
+        ("library=torch", []),
+    ],
+)
+def test_known_issues_are_filtered(visit, filters, shown):
+    page = visit(f"issues.html#{filters}")
+
+    expect(page.get_by_role("status")).to_have_text(f"{len(shown)} of 3 known issues.")
+    assert [each.get_attribute("id") for each in page.locator(".issue:visible").all()] == shown
+
+
+def test_a_search_ignores_case_outlasts_going_back_and_leaves_errors_to_explain(visit):
+    page = visit("issues.html")
+    page.get_by_label("Words").press_sequentially("POOL Shut")
+    page.get_by_role("link", name="Grid").click()
+
+    page.go_back()
 
     expect(page.locator(".issue:visible h2")).to_have_text(["An old release stops"])
-    page.fill("#search", "KeyError: 'label'")
-    expect(page.get_by_role("status")).to_contain_text("No known issue fits")
+    page.get_by_label("Words").fill("KeyError: 'label'")
+    expect(page.get_by_text("torchmatrix explain error.txt")).to_be_visible()

@@ -51,7 +51,7 @@ def test_the_grid_reads_without_colour_or_scripts(visit):
 
     shows(page, MIXED, "✕!† 1/2 CPU")
     shows(page, BROKEN, "✕! import CPU")
-    shows(page, BEYOND, "✓+ 1/1 CPU ✕ 0/1 GPU")
+    shows(page, BEYOND, "◕+° 1/1 CPU ✕° 0/1 GPU")
     shows(page, UNTESTED, "")
     expect(square(page, UNTESTED)).to_have_accessible_description(
         "torch 2.1.2, lightning 2.6.6: untested; lightning declares any torch"
@@ -66,7 +66,7 @@ def test_filters_are_part_of_the_link_and_of_history(visit):
     shows(page, MIXED, "✓† 1/1 CPU")
     page.select_option("[name=hardware]", "gpu")
     shows(page, MIXED, "")
-    shows(visit(page.url.rpartition("/")[2]), BEYOND, "✕ 0/1 GPU")
+    shows(visit(page.url.rpartition("/")[2]), BEYOND, "✕° 0/1 GPU")
     page.go_back()
     shows(page, MIXED, "✓† 1/1 CPU")
 
@@ -77,7 +77,7 @@ def test_a_squares_link_opens_on_its_evidence(visit):
     dialog.get_by_text("rank 1: first").click()
 
     for text in ("2026-01-07", "its stack", "rank 0: second", "Count again.", "No module named pkg_resources"):
-        expect(dialog.get_by_text(text)).to_be_visible()
+        expect(dialog.get_by_text(text).first).to_be_visible()
     expect(dialog.locator(".repeat").first).to_have_text("torchmatrix run cpu-2 torch=2.1.2 lightning=2.1.4")
     expect(dialog.locator(".install").first).to_contain_text("lock --export torch=2.1.2 lightning=2.1.4")
 

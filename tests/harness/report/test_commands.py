@@ -11,7 +11,7 @@ from torchmatrix.base.errors import BadInput
 from torchmatrix.cli.merge import command as merge
 from torchmatrix.cli.report import command as report
 from torchmatrix.readers.result_files import read_results
-from torchmatrix.report import markdown
+from torchmatrix.report import grids, markdown
 from torchmatrix.results.files import write_result
 from torchmatrix.results.record import RankFailure
 
@@ -42,7 +42,7 @@ def test_a_file_with_only_the_fixed_keys_is_shown(invoke, versions):
     fixed = {"versions": {"python": "3.10.14", **versions}, "target": "cpu-2", "status": "ran", "scenarios": scenarios}
     Path("one.json").write_text(json.dumps({"format": 1, **fixed}))
 
-    assert "1 cell measured on CPU: 1 works." in invoke(report, "one.json", "--out", "site")
+    assert "1 cell measured on CPU: 1 works" in invoke(report, "one.json", "--out", "site")
 
     assert "1 of 1 passed" in Path("site/index.html").read_text()
     assert "1 of 1 passed" in Path("site/features/0.js").read_text()
@@ -86,7 +86,10 @@ def test_a_badge_never_shows_cpu_results_as_gpu_results(invoke):
     invoke(report, "runs", "--out", "site")
 
     labels = [ElementTree.parse(f"site/badges/lightning-2.1.4-{kind}.svg").getroot()[0].text for kind in ("cpu", "gpu")]
-    assert labels == ["Lightning 2.1.4 on CPU: torch 2.1.2 (stand-ins)", "Lightning 2.1.4 on GPU: untested"]
+    assert labels == [
+        "Lightning 2.1.4 on CPU: torch 2.1.2 (known issues, stand-ins)",
+        "Lightning 2.1.4 on GPU: untested",
+    ]
 
 
 def test_a_report_replaces_an_earlier_one_and_no_other_file(invoke):
@@ -197,10 +200,10 @@ def test_a_brief_merge_drops_only_the_tracebacks_of_known_issues(invoke):
     first = contents("results")
     invoke(merge, "runs", "--into", "results", "--brief")
 
-    known, unexplained = json.loads(first[NAME])["scenarios"]
-    assert (known["outcome"], known["observed"], known["gap"]["size"]) == ("known-issue", "failed", 2)
-    assert known["failures"] == [{"rank": 1, "message": failures[1].message}]
-    assert unexplained["failures"][0]["detail"] == "a frame"
+    known, unexplained = read_results([Path("results")])[0].scenarios
+    assert (known.outcome, known.observed, known.gap.size) == ("known-issue", "failed", 2)
+    assert known.failures == (RankFailure(1, failures[1].message),)
+    assert unexplained.failures[0].detail == "a frame"
     assert contents("results") == first
 
 
@@ -208,12 +211,36 @@ def test_a_brief_pass_is_still_the_pass_that_was_measured(invoke):
     write("runs", result(dataclasses.replace(PASS, observed=PASS.outcome)))
 
     invoke(merge, "runs", "--into", "results", "--brief")
-    first = contents("results")
     invoke(merge, "runs", "--into", "results")
 
-    [stored] = json.loads(first[NAME])["scenarios"]
-    assert stored["outcome"] == "passed" and "observed" not in stored
+    assert read_results([Path("results")])[0].scenarios == (PASS,)
     assert list(contents("results")) == [NAME]
+
+
+@pytest.mark.parametrize("brief", [[], ["--brief"]])
+def test_merging_the_same_file_again_adds_nothing(invoke, brief):
+    write("runs", result(PASS))
+    invoke(merge, "runs", "--into", "runs", *brief)
+
+    for _ in range(2):
+        invoke(merge, "runs", "--into", "results")
+
+    assert contents("results") == contents("runs")
+
+
+def test_a_large_report_lists_only_the_red_scenarios_singly(invoke, monkeypatch):
+    monkeypatch.setattr(grids, "_MOST_LISTED", 3)
+    write("runs", result(FAIL, *(scenario(f"test_{number}") for number in range(4))))
+
+    invoke(report, "runs", "--out", "site")
+
+    cases = ElementTree.parse("site/junit.xml").getroot().iter("testcase")
+    assert [(each.get("name"), each.find("failure") is None) for each in cases] == [
+        (FAIL.id, False),
+        ("4 scenarios: passed", True),
+    ]
+    detail = Path("site/cells/torch-2.1.2_lightning-2.1.4.js").read_text()
+    assert FAIL.id in detail and "test_3" not in detail and "DDP: 4" in detail
 
 
 def test_merge_changes_nothing_on_a_dry_run_or_a_bad_file(invoke):

@@ -29,7 +29,8 @@ def marks_of(report_of):
 @pytest.mark.parametrize(
     ("measured", "grade", "count"),
     [
-        (result(PASS, scenario("skip", "unsupported"), scenario("slow", "failed", timing=True)), Grade.WORKS, "1/1"),
+        (result(PASS, scenario("skip", "unsupported"), scenario("slow", "failed", timing=True)), Grade.CAVEATS, "1/1"),
+        (result(PASS, lightning="2.6.6"), Grade.WORKS, "1/1"),
         (result(*passes(4), scenario(outcome="known-issue")), Grade.CAVEATS, "4/5"),
         (result(*passes(3), scenario("test_usual", "known-issue", known_issue="usual")), Grade.RISKY, "3/4"),
         (result(PASS, scenario("b", "known-issue")), Grade.BROKEN, "1/2"),
@@ -78,7 +79,7 @@ def test_a_partial_run_beside_a_whole_one_of_its_series_is_only_expected_to_work
 
     assert {square.stack["lightning"]: square.overall[0].grade for square in report.measured} == {
         "2.1.1": Grade.EXPECTED,
-        "2.1.4": Grade.WORKS,
+        "2.1.4": Grade.CAVEATS,
     }
 
 
@@ -97,10 +98,10 @@ def test_each_kind_of_hardware_has_its_own_mark(marks_of):
     )
 
     assert [(mark.hardware, mark.grade, mark.ran_on) for mark in marks] == [
-        (Hardware.CPU, Grade.WORKS, "stand-in"),
+        (Hardware.CPU, Grade.CAVEATS, "stand-in"),
         (Hardware.GPU, Grade.BROKEN, "GPU"),
-        (Hardware.GPU_SHARED, Grade.WORKS, "shared GPU"),
-        (Hardware.GPU_SIMULATED, Grade.WORKS, "simulated"),
+        (Hardware.GPU_SHARED, Grade.CAVEATS, "shared GPU"),
+        (Hardware.GPU_SIMULATED, Grade.CAVEATS, "simulated"),
     ]
 
 
@@ -125,9 +126,9 @@ def test_findings_claim_no_torch_that_was_not_measured(report_of):
 
     with_gap, without = findings(report_of(*ends)), findings(report_of(*ends, result(PASS, torch="2.9.1")))
 
-    assert with_gap[0] == "2 cells measured on CPU: 2 work. None was measured on a GPU."
-    assert "Lightning 2.1.4, on CPU: works with torch 2.1.2, 2.10.0." in with_gap
-    assert "Lightning 2.1.4, on CPU: works with torch 2.1.2 to 2.10.0." in without
+    assert with_gap[0] == "2 cells measured on CPU: 2 work by default. None was measured on a GPU."
+    assert "Lightning 2.1.4, on CPU: works by default with torch 2.1.2, 2.10.0." in with_gap
+    assert "Lightning 2.1.4, on CPU: works by default with torch 2.1.2 to 2.10.0." in without
     assert len(without) <= MOST_FINDINGS
 
 

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import socket
 from pathlib import Path
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from torchmatrix.base.errors import BadInput
 from torchmatrix.readers.result_files import read_result
 from torchmatrix.results.files import write_result
+from torchmatrix.results.packed import packed_text
 from torchmatrix.results.record import Evidence, Outcome, RankFailure, Result, Scenario, Status
 from torchmatrix.results.scrub import scrub
 
@@ -94,3 +96,41 @@ def test_results_name_no_machine_or_person(monkeypatch, text, clean):
     (scenario,) = scrub(Result({"torch": "2.1.2"}, "cpu-2", Status.RAN, (failed,))).scenarios
 
     assert {scenario.reason, scenario.failures[0].detail, *scenario.measurements["m"]} == {clean or text}
+
+
+NAMES = st.text('ab[]:/ é"', max_size=6)
+
+
+@given(st.dictionaries(st.builds("{}::{}".format, NAMES, NAMES), st.tuples(st.sampled_from(list(Outcome)), NAMES)))
+def test_a_packed_result_reads_back_whole(tmp_path_factory, records):
+    scenarios = tuple(
+        Scenario(
+            id_,
+            outcome,
+            reason=text,
+            features=tuple(text.split()),
+            timing=text == "a",
+            measurements=dict.fromkeys(text, 0),
+        )
+        for id_, (outcome, text) in records.items()
+    )
+    result = Result({"torch": "2.1.2"}, "cpu-2", Status.RAN, scenarios, date="2026-01-01")
+    (file := tmp_path_factory.getbasetemp() / "packed.json").write_text(packed_text(result))
+
+    found = read_result(file)
+
+    assert sorted(found.scenarios, key=lambda each: each.id) == sorted(scenarios, key=lambda each: each.id)
+    assert dataclasses.replace(found, scenarios=scenarios) == result
+
+
+@pytest.mark.parametrize(
+    "scenarios", [[], {"a": 1}, {"a": {"b": 7}}, {"a": {"b": -1}}, {"a": {"b": [0]}}, {"a": {"b": "0"}}]
+)
+def test_a_damaged_packed_file_is_named(tmp_path, scenarios):
+    head = {"format": 2, "versions": {"torch": "2.1.2"}, "target": "cpu-2", "status": "ran"}
+    (tmp_path / "bad.json").write_text(
+        json.dumps({**head, "kinds": [["passed"]], "details": [], "scenarios": scenarios})
+    )
+
+    with pytest.raises(BadInput, match=r"bad\.json is damaged"):
+        read_result(tmp_path / "bad.json")
