@@ -1,6 +1,7 @@
 import ast
 import importlib.metadata
 import sys
+from collections import Counter
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -24,3 +25,10 @@ def test_whatever_the_controller_imports_is_declared():
     tops = {name.partition(".")[0] for name in imported} - {"torchmatrix", "tomllib", *sys.stdlib_module_names}
 
     assert [top for top in tops if not {*map(canonicalize_name, [top, *holders.get(top, ())])} & declared] == []
+
+
+def test_no_two_classes_share_a_name():
+    trees = (ast.parse(file.read_text()) for file in paths.PACKAGE.rglob("*.py"))
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+
+    assert len(names) > 200 and [name for name, times in names.items() if times > 1] == []

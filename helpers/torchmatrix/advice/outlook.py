@@ -149,7 +149,7 @@ class Forecaster:
             yield f"The catalogue has no release {name} {wanted}. Check the version."
         if resolution.gave_up:
             yield "The ranges leave too many combinations to try. Pin torch and the libraries."
-        elif not stack and not missing:
+        elif not (stack or missing or self.stack.doubts):
             yield "It does not show which torch, or which release of each library, is installed. List them."
         for name in resolution.to_compile if fresh else ():
             release = f"{name} {resolution.picks[name].version}"

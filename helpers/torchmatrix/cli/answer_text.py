@@ -89,7 +89,7 @@ def _brief(text: str, verbose: bool, lead: str = "", lines: int = 2) -> Lines:
 def _coverage(answer: Answer, verbose: bool) -> Iterator[str]:
     """What the answer is about, and what it leaves out."""
     install = answer.install
-    if answer.source and install and install.versions:
+    if answer.source and install and answer.assessed and not answer.doubts:
         names = (name for name in install.versions if verbose or name in _ALWAYS_SHOWN)
         picks = label({name: install.versions[name] for name in names if name not in (answer.assessed or ())})
         others = f", with {picks}" if picks else ""

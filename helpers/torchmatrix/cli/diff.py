@@ -66,11 +66,13 @@ def command(
 
 
 def _print(answer: Diffed) -> None:
+    headlines = {Verdict.BROKEN: "Something breaks.", Verdict.WORKS: "Nothing that ran on both sides breaks."}
+    say(headlines.get(answer.verdict, "No scenario ran on both sides, so nothing was compared."))
     cells = answer.cells
     shown = [cell for cell in cells if len(cells) == 1 or cell.shows_a_change]
     for cell in shown:
-        _print_cell(cell)
         say()
+        _print_cell(cell)
     if len(shown) < len(cells):
         dates = sorted(side.date[:10] for cell in cells for side in (cell.old, cell.new))
         say(f"No change in {count(len(cells) - len(shown), 'cell')}, measured from {dates[0]} to {dates[-1]}.")
@@ -79,8 +81,6 @@ def _print(answer: Diffed) -> None:
             f"{label(each.stack)} on {' '.join(filter(None, [each.target, each.variant]))}" for each in unpaired
         ]:
             say(f"Only in {side}, so not compared: {_some(alone, '; ')}")
-    endings = {Verdict.BROKEN: "Something breaks.", Verdict.WORKS: "Nothing that ran on both sides breaks."}
-    say(endings.get(answer.verdict, "No scenario ran on both sides, so nothing was compared."))
 
 
 def _print_cell(cell: Comparison) -> None:

@@ -19,7 +19,7 @@ from torchmatrix.session.setup import Setup
 
 @click.command("faults", cls=options.WithPytestArguments)
 @options.words_argument
-@click.option("--target", help="[default: cpu-8, or gpu-2 with --simulate-gpus]")
+@click.option("--target", help="Where scenarios run.  [default: cpu-8, or gpu-2 with --simulate-gpus]")
 @options.here_option
 @options.simulate_option
 @options.results_option("Where the runs with no fault planted are written.")

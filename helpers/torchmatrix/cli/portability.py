@@ -26,7 +26,7 @@ _STYLES = {"different": "red", "refused": "yellow"}
 
 @click.command("portability")
 @click.argument("selectors", nargs=-1)
-@click.option("--target", default="cpu-1", show_default=True)
+@click.option("--target", default="cpu-1", show_default=True, help="Where scenarios run.")
 @options.results_option("Result files go in DIR/portability.")
 def command(selectors: tuple[str, ...], target: str, results: Path) -> None:
     """Write a checkpoint in each selected cell, and resume from it in all the others.

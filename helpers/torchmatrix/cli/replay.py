@@ -20,7 +20,7 @@ from torchmatrix.session.setup import Setup
 
 @click.command("replay")
 @click.argument("names", nargs=-1)
-@click.option("--target", default="cpu-2", show_default=True)
+@click.option("--target", default="cpu-2", show_default=True, help="Where scenarios run.")
 @click.option("--list", "only_list", is_flag=True, help="Show the regressions, and run nothing.")
 def command(names: tuple[str, ...], target: str, only_list: bool) -> None:
     """Run a scenario on both sides of each real upstream regression, or of those in NAMES.

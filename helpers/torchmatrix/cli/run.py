@@ -58,7 +58,9 @@ def command(
     no_extra_pins: bool,
     **settings: Any,
 ) -> None:
-    """Run the scenarios in each selected cell, on TARGET: cpu-N or gpu-N, for N of 1, 2, 4 or 8. cpu is cpu-8.
+    """Run the scenarios in each selected cell, on CPUs or GPUs.
+
+    TARGET is cpu-N or gpu-N, for at most N ranks: 1, 2, 4 or 8. cpu is cpu-8.
 
     \b
     torchmatrix run gpu-2 torch=2.1

@@ -20,9 +20,9 @@ from torchmatrix.session.setup import Setup
 
 @click.command("search")
 @click.argument("selectors", nargs=-1)
-@click.option("--seed", type=int, help="[default: the year and the week, as in 202652]")
+@click.option("--seed", type=int, help="Of the draws.  [default: the year and the week, as in 202652]")
 @click.option("--tries", type=click.IntRange(1, 10_000), default=200, show_default=True, help="For each scenario.")
-@click.option("--target", default="cpu-2", show_default=True)
+@click.option("--target", default="cpu-2", show_default=True, help="Where scenarios run.")
 def command(selectors: tuple[str, ...], seed: int | None, tries: int, target: str) -> None:
     """Try random combinations of options and sequences of calls, shrink what goes wrong, and propose it as a scenario.
 

@@ -57,7 +57,7 @@ def _summary(traced: Traced) -> str:
 
 def _page(traced: Traced) -> Iterator[str]:
     yield from (f"# The surface of {traced.library}", "", _summary(traced), "")
-    yield f"{_SIGNATURE} [Scenarios](../README.md#the-surface) gives the method."
+    yield f"{_SIGNATURE} [Scenarios](../scenarios.md) gives the method."
     yield from ("", "| class or option | scenario, or why there is none |", "|---|---|")
     for item in traced.items:
         why = f"not counted: {item.no_effect}" if item.no_effect else ""

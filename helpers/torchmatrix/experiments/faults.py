@@ -23,7 +23,7 @@ _OF_A_BROKEN_FAULT = ("TypeError", "AttributeError", "NameError", "ImportError",
 
 
 @dataclass
-class Tally:
+class Catches:
     passed: set[str] = field(default_factory=set)  # scenarios, with no fault planted
     planted: set[str] = field(default_factory=set)  # "library: fault"
     caught: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
@@ -66,8 +66,8 @@ class Tally:
         return Exit.of(bad=self.problems if self.errors else self.complaints, good=self.caught and not self.errors)
 
 
-def plant_faults(measurer: Measurer) -> Tally:
-    request, tally = measurer.request, Tally()
+def plant_faults(measurer: Measurer) -> Catches:
+    request, tally = measurer.request, Catches()
     require_writable(request.results)
     for cell in _cells(measurer):
         with measurer.session.listener.working_on(str(cell)):
@@ -82,7 +82,7 @@ def _cells(measurer: Measurer) -> Sequence[Cell]:
     return list(filter(measurer.session.can_run, default_cells(measurer.matrix, "faults")))
 
 
-def _plant_in(measurer: Measurer, cell: Cell, tally: Tally) -> None:
+def _plant_in(measurer: Measurer, cell: Cell, tally: Catches) -> None:
     request, (baseline, _) = measurer.request, measure_and_keep(measurer, cell)
     if baseline.red:
         red = [f"{scenario.id} {scenario.outcome}" for scenario in baseline.scenarios if scenario.outcome.red]

@@ -18,10 +18,6 @@ _TAGS = {each: "failure" if each.went_wrong else "error" if each.red else "skipp
 _TAGS[Outcome.PASSED] = ""
 
 
-def junit(report: Report) -> str:
-    return "".join(junit_in_parts(report))
-
-
 def junit_in_parts(report: Report) -> Iterator[str]:
     """A suite at a time, since the whole can be larger than the results are."""
     cases = _in_brief if report.is_large else _scenarios

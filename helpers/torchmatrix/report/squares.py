@@ -46,13 +46,9 @@ class Grade(enum.Enum):
             return cls.BROKEN if answer.verdict is Verdict.BROKEN else cls.UNKNOWN
         if answer.basis is Basis.EXPECTED:
             return cls.EXPECTED
-        return (
-            cls.RISKY
-            if any(each.by_default for each in answer.caveats)
-            else cls.CAVEATS
-            if answer.caveats
-            else cls.WORKS
-        )
+        if any(each.by_default for each in answer.caveats):
+            return cls.RISKY
+        return cls.CAVEATS if answer.caveats else cls.WORKS
 
 
 class Flag(enum.Enum):

@@ -86,10 +86,6 @@ class Evidence(Word):
         return self in (Evidence.CPU, Evidence.CPU_STAND_IN)
 
     @property
-    def on_a_real_gpu(self) -> bool:
-        return self in (Evidence.GPU, Evidence.GPU_SHARED)
-
-    @property
     def label(self) -> str:
         return "CPU, with a stand-in for CUDA" if self is Evidence.CPU_STAND_IN else Hardware(self.value).label
 

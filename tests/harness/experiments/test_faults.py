@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from torchmatrix.experiments.faults import Tally
+from torchmatrix.experiments.faults import Catches
 from torchmatrix.results.record import Outcome, Scenario
 
 
@@ -14,7 +14,7 @@ def planted(name, fault, outcome, exception=""):
 
 
 def verdict(*scenarios, passed=("one",)):
-    tally = Tally(passed={f"lib/test_a.py::{name}" for name in passed})
+    tally = Catches(passed={f"lib/test_a.py::{name}" for name in passed})
     for scenario in scenarios:
         tally.add(scenario)
     return [complaint.partition(" (")[0] for complaint in tally.complaints]

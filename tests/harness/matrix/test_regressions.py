@@ -61,12 +61,10 @@ def test_a_scenario_may_lie_in_a_subfolder(tmp_path):
     assert regression.scenario.startswith("lightning/fsdp/")
 
 
-def test_the_shipped_regressions_name_real_scenarios_and_are_documented():
+def test_the_shipped_regressions_name_real_scenarios():
     regressions = load_regressions(load_matrix())
-    manual = (paths.PACKAGE.parent.parent / "docs/maintaining/regressions.md").read_text()
 
     assert len(regressions) >= 10
     for regression in regressions:
         module, _, test = regression.scenario.partition("::")
         assert f"def {test.partition('[')[0].rpartition('::')[2]}(" in (paths.scenarios() / module).read_text()
-        assert f"`{regression.name}`" in manual

@@ -14,7 +14,7 @@ from torchmatrix.kit.reference import train_with_torch_ddp
 pytestmark = [RunIf(lightning=True), pytest.mark.parity_ranks, pytest.mark.feature("ddp")]
 
 GPU_BUDGET = Budget(0.02, relative=True)
-CPU_BUDGET = Budget(0.4, relative=True)  # between the usual overhead and a doubling: see docs/timing.md
+CPU_BUDGET = Budget(0.4, relative=True)  # between the usual overhead and a doubling
 
 
 @pytest.mark.catches("skipped-all-reduce", "doubled-gradients", "dropped-optimizer-step")

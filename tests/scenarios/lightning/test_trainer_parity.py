@@ -19,7 +19,7 @@ WORKLOADS = {
     "cifar-long": Workload(WideConvNet, batch_size=64, steps=50, gpu_steps=782),
 }
 GPU_SECONDS_AN_EPOCH = {"recurrent": 0.05, "mnist": 0.3, "cifar": 4, "cifar-long": 4}
-CPU_BUDGET = Budget(0.6, relative=True)  # between the usual overhead and a doubling: see docs/timing.md
+CPU_BUDGET = Budget(0.6, relative=True)  # between the usual overhead and a doubling
 EXTRA_PEAK_MEMORY = {"recurrent": 0.001, "mnist": 0.001, "cifar": 0.001, "cifar-long": 0.0002}
 
 each_workload = pytest.mark.parametrize(

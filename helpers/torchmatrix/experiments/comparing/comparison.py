@@ -15,7 +15,7 @@ from torchmatrix.experiments.comparing.narrowing import STEPS_BEYOND, Narrowing
 from torchmatrix.experiments.comparing.recording import ReadySide, Recordings, TrainingCommand, require_success
 from torchmatrix.judge.training import causes, clues, pairing, repeatability, sizes, suspects
 from torchmatrix.judge.training.answer import Likeness, TrainingAnswer
-from torchmatrix.judge.training.differences import Examination
+from torchmatrix.judge.training.differences import Divergence
 from torchmatrix.judge.training.free_runs import FreeRuns, compare_free_runs
 from torchmatrix.judge.training.kinds import Difference, What
 from torchmatrix.judge.training.products import Products
@@ -153,7 +153,7 @@ class TrainingComparison:
             answer = self._past_the_draws(answer, old, new, free)
         return answer
 
-    def _rounding(self, answer: TrainingAnswer, found: Examination, track: Track) -> TrainingAnswer:
+    def _rounding(self, answer: TrainingAnswer, found: Divergence, track: Track) -> TrainingAnswer:
         track.discard()
         if (largest := max((gap.size or 0.0 for gap in found.gaps), default=0.0)) > sizes.MOST_ROUNDING:
             why = f"The gradients differ by {largest:.0%}, and OLD's own do too when its last bits change."

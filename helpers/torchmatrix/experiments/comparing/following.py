@@ -23,7 +23,7 @@ from torchmatrix.experiments.comparing.recording import (
 )
 from torchmatrix.experiments.comparing.watching import Enough
 from torchmatrix.judge.training import pairing, sizes
-from torchmatrix.judge.training.differences import Examination, examine
+from torchmatrix.judge.training.differences import Divergence, examine
 from torchmatrix.results.traces import AFTER, Trace
 
 DEFAULT_BUDGET = 10 * GB
@@ -110,7 +110,7 @@ class Track:
             and (found.first.order[0] <= follower.length or not follower.stopped)
         )
 
-    def examine(self, follower: Trace) -> Examination:
+    def examine(self, follower: Trace) -> Divergence:
         """OLD runs again only as often as the doubts need."""
         old = self._as_far_as(follower)
         found = examine(old, follower, self.noise)

@@ -1,7 +1,7 @@
 """Simulated GPUs: torch's own CUDA code runs, on host memory and with the CPU's arithmetic.
 
 native/ takes the place of the CUDA runtime, the driver, NVML and NCCL, and kernels.py that of torch's CUDA kernels.
-Nothing else is replaced, so the libraries take the branches that they take on a GPU. See docs/simulated-gpus.md.
+Nothing else is replaced, so the libraries take the branches that they take on a GPU. See docs/running.md.
 """
 
 from __future__ import annotations

@@ -17,7 +17,7 @@ _FEWEST_TO_PERSIST = 5
 
 
 @dataclass(frozen=True)
-class Examination:
+class Divergence:
     differences: tuple[Difference, ...]  # the first of each kind, in order
     gaps: tuple[StepGap, ...]
     products: Products
@@ -28,7 +28,7 @@ class Examination:
         return self.differences[0] if self.differences else None
 
 
-def examine(old: Trace, new: Trace, noise: Trace | None = None, shaken: Sequence[Trace] = ()) -> Examination:
+def examine(old: Trace, new: Trace, noise: Trace | None = None, shaken: Sequence[Trace] = ()) -> Divergence:
     """`new`, `noise` and `shaken` have followed `old`: the second with the least nudge, the last with larger ones.
 
     Without `noise` it finds only the differences that are plain, and every other gap is a doubt.
@@ -55,7 +55,7 @@ def examine(old: Trace, new: Trace, noise: Trace | None = None, shaken: Sequence
             found.append(each)
     # A doubt after the first difference is not worth more runs.
     matters = doubts and min(doubts) < min((each.order[0] + (noise is not None) for each in found), default=math.inf)
-    return Examination(first_of_each_kind(found), tuple(gaps), products, max(doubts) if matters else 0)
+    return Divergence(first_of_each_kind(found), tuple(gaps), products, max(doubts) if matters else 0)
 
 
 def _noise_of_the_outputs(old: Trace, noise: Trace | None) -> float:
