@@ -31,7 +31,7 @@ EXAMPLES = [each.split("\n", 1) for block in blocks("console") for each in re.sp
 LINES = [line for block in blocks("sh") for line in re.findall(r"(?m)(?:^|\| |&& )torchmatrix (.*)", block)]
 
 
-@pytest.mark.parametrize("line, shown", EXAMPLES, ids=[line for line, _ in EXAMPLES])
+@pytest.mark.parametrize(("line", "shown"), EXAMPLES, ids=[line for line, _ in EXAMPLES])
 def test_a_console_example_prints_what_it_shows(line, shown, tmp_path):
     (tmp_path / "docs").symlink_to(ROOT / "docs")  # away from a developer's own runs/
 
