@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from torchmatrix.catalogue.builds import UsersGpu
 from torchmatrix.judge.examining import Examination
 from torchmatrix.judge.verdicts import Basis, Flaw, Verdict
 from torchmatrix.results.record import Evidence, Hardware, Outcome, Status, Word
@@ -20,6 +21,7 @@ class Question:
     hardware: tuple[Hardware, ...] = (Hardware.CPU, *REAL_GPUS)  # whose results count
     python: str = ""  # such as 3.10
     tolerated: frozenset[str] = frozenset()  # known issues that stay caveats, even where they reach the source
+    gpu: UsersGpu | None = None  # that torch's build must run on
 
 
 class Ground(Word):
@@ -117,5 +119,8 @@ class Answer:
     source: str = ""
     found: Mapping[str, str] | None = None
     install: FreshInstall | None = None
+    build: str = ""  # of torch, such as cu121
+    gpu: UsersGpu | None = None
+    judged: tuple[str, ...] = ()  # of the listed packages
     not_judged: tuple[str, ...] = ()
     platforms: tuple[str, ...] = ()

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from torchmatrix.advice.answer import Answer, FreshInstall, Ground
+from torchmatrix.advice.builds import build_named
 from torchmatrix.advice.mending import smallest_mend
 from torchmatrix.advice.outlook import Forecaster
 from torchmatrix.base.wording import label
@@ -29,15 +30,38 @@ def check(forecaster: Forecaster, measured_only: bool = False, run: Examination 
     if installer.fresh and forecaster.catalogue.date and not run:
         versions, assumptions = dict(sorted(resolution.versions.items())), installer.assumptions(resolution.python)
         install = FreshInstall(resolution.python, forecaster.catalogue.date, versions, tuple(assumptions))
-    listed = {each.name for each in stack.listing.entries if not each.constraint}
-    notes = [*_about_the_file(adviser.matrix, stack), *(adviser.source.notes if adviser.source else ()), *stack.notes]
+    covered = installer.packages & {*forecaster.catalogue.names, *stack.found} - {
+        *(named := load_settings().not_judged)
+    }
+    torch, gpu = outlook.install.versions.get("torch", ""), forecaster.gpu_for(outlook.install)
+    build = build_named(forecaster.catalogue, torch, outlook.install.builds.get("torch")) if torch else None
+    unjudged = (
+        [f"It is not known which GPUs this build of torch runs on, so {gpu} is not judged."]
+        if gpu and not build
+        else []
+    )
+    unjudged += (
+        [f"The architecture of {gpu.name} is not known. Give it, as in --gpu sm_86."]
+        if gpu and gpu.name and not gpu.capability
+        else []
+    )
+    notes = [
+        *outlook.install.replacements,
+        *unjudged,
+        *_about_the_file(adviser.matrix, stack),
+        *(adviser.source.notes if adviser.source else ()),
+        *stack.notes,
+    ]
     return dataclasses.replace(
         answer,
         mend=smallest_mend(forecaster, outlook),
         source=stack.source,
         found=stack.found,
         install=install,
-        not_judged=tuple(sorted(listed & {*load_settings().not_judged})),
+        build=build.name if build else outlook.install.builds.get("torch", ""),
+        gpu=gpu if build else None,
+        judged=tuple(sorted(covered)),
+        not_judged=tuple(sorted(installer.packages - covered, key=lambda name: (name not in named, name))),
         platforms=stack.platforms,
         notes=tuple(
             dict.fromkeys([*notes, *_about_the_runs(forecaster, answer), *adviser.archive.notes, *answer.notes])

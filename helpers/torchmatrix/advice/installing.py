@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,17 +13,21 @@ from packaging.version import Version
 from torchmatrix.advice.archive import Archive
 from torchmatrix.base.errors import BadInput
 from torchmatrix.base.wording import count
+from torchmatrix.catalogue import builds
 from torchmatrix.catalogue.files import has_catalogue
 from torchmatrix.catalogue.releases import PYTHONS, Catalogue, Metadata, load_catalogue
 from torchmatrix.catalogue.resolving import Order, Resolution, resolve
+from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.matrix.ranges import ABSENT, admits, as_specifier, is_exact, lies_within, overlaps
 from torchmatrix.readers.listing import DOCKERFILE, FROZEN, INSTALL_LOG, LOCK, REPORT, Entry
 from torchmatrix.readers.stack import Stack, applies, in_order_of_use
 
 Changes = Mapping[str, str]  # a version or a range for each package, in place of what the stack has
+BUILD = "+build"  # among changes, the build of torch and of the packages that are compiled for it. Empty for PyPI's
 
 OLD_PIP = ("3.6", "3.7")  # pip 24.1, which refuses some old metadata, does not run on them
 _NO_PACKAGE = {"python", "pip", "wheel", "cudatoolkit", "pytorch-cuda", "cpuonly"}  # that could bring another along
+_OF_TORCH = re.compile(r"nvidia-.*|cuda-.*|filelock|jinja2|markupsafe|mpmath|networkx|sympy")  # its own dependencies
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,8 @@ class Install:
     resolution: Resolution
     versions: Mapping[str, str] = field(default_factory=dict)  # with "0" for what is known to be absent
     uncatalogued: Mapping[str, str] = field(default_factory=dict)  # the ranges that no release in the catalogue meets
+    builds: Mapping[str, str] = field(default_factory=dict)  # where they are known. Empty for PyPI's
+    replacements: Sequence[str] = ()  # in words, where a later install replaces torch
 
 
 class Installer:
@@ -41,6 +49,8 @@ class Installer:
         partial = listing.kind in (REPORT, INSTALL_LOG) or "typing-extensions" not in listing.seen
         self.whole = stack.complete or (not self.fresh and not partial)
         self.strangers = listing.seen - {*catalogue.names} - _NO_PACKAGE
+        self.packages = {name for name in listing.seen - _NO_PACKAGE if not _OF_TORCH.fullmatch(name)}
+        self._compiled = ("torch", *load_settings().built_for_torch)
         # A requirements file cannot choose the pip that installs it. An image or a conda environment can.
         own_pip = [
             str(e.wanted) for e in listing.entries if e.name == "pip" and (e.by_conda or listing.kind == DOCKERFILE)
@@ -51,7 +61,8 @@ class Installer:
         self.pythons = in_order_of_use(sorted(fitting, key=lambda each: (each in OLD_PIP, abs(int(each[2:]) - 11))))
 
     def install(self, changes: Changes, python: str) -> Install:
-        entries = self._entries(python)
+        entries, build = self._entries(python), changes.get(BUILD)
+        changes = {name: wanted for name, wanted in changes.items() if name != BUILD}
         asked = {**self._ranges([each for each in entries if not each.constraint]), **changes}
         asked |= {} if "torch" in asked else {"torch": ""}
         # Nearly every package that the catalogue lacks brings NumPy along.
@@ -72,11 +83,70 @@ class Installer:
             left_alone=unknown,
             not_by_pip=not_by_pip - {*changes},
         )
-        resolution = resolve(self.catalogue, order, python)
+        resolution, steps, replacements = self._step_by_step(order, entries, changes, build, python)
         versions = {**self._absent(asked, unknown), **resolution.versions}
-        versions |= {name: wanted for name, wanted in asked.items() if is_exact(wanted)}
+        versions |= {name: each for name, each in asked.items() if is_exact(each) and not steps.get(name)}
         versions |= {"python": self.named_python if is_exact(self.named_python) else f"{python}.99"}
-        return Install(order, resolution, versions, missing)
+        there = [name for name in self._compiled if versions.get(name, ABSENT) != ABSENT]
+        named = {name: self._build_of(name, versions, entries, steps) for name in there}
+        if build is not None or changes.keys() & {*there}:  # a mend installs them together
+            named = dict.fromkeys(there, named.get("torch") if build is None else build)
+        known = {name: each for name, each in named.items() if each is not None}
+        return Install(order, resolution, versions, missing, known, replacements)
+
+    def _step_by_step(
+        self, order: Order, entries: Sequence[Entry], changes: Changes, build: str | None, python: str
+    ) -> tuple[Resolution, dict[str, int], list[str]]:
+        """With the step that installed each package, and a sentence for each time that torch was replaced.
+
+        Each install of a Dockerfile keeps what is there if that fits, and replaces it otherwise.
+        """
+        asking = [each for each in entries if not each.constraint and each.name in order.wanted]
+        numbers = sorted({each.step for each in asking}) or [0]
+        picks: dict[str, Metadata] = {}
+        steps: dict[str, int] = {}
+        replacements = []
+        for number in numbers:
+            own, step = [each for each in asking if each.step == number], self._listing.steps[number]
+            wanted = {name: as_specifier(each) for name, each in {**self._ranges(own), **changes}.items()}
+            unlisted = order.wanted.keys() - {each.name for each in asking} if number == numbers[-1] else set()
+            names = {*unlisted, *(each.name for each in own)}
+            wanted = {name: wanted.get(name, each) for name, each in order.wanted.items() if name in names}
+            limits = {**order.constraints, **{name: as_specifier(each) for name, each in changes.items()}}
+            index = step.build if step.only_that_index and build is None else build or ""
+            held = (each.version for each in self.catalogue.releases("torch") if _is_on(index, each.version))
+            if index and (offered := [each for each in held if admits(wanted.get("torch", ""), each)]):
+                limits["torch"] = ",".join(filter(None, [limits.get("torch"), f">={offered[0]},<={offered[-1]}"]))
+            kept = {name: each.version for name, each in picks.items() if not (step.upgrades and name in wanted)}
+            asked = dataclasses.replace(order, wanted=wanted, constraints=limits, installed=kept)
+            if (done := resolve(self.catalogue, asked, python)).conflict or done.gave_up:
+                return done, {}, []
+            new = {name: each for name, each in done.picks.items() if picks.get(name) != each}
+            if "torch" in new and "torch" in picks:
+                replacements.append(
+                    f"{own[0].where} replaces torch {picks['torch'].version} with {new['torch'].version}."
+                )
+            picks, steps = picks | new, steps | dict.fromkeys(new, number)
+        return Resolution(python, picks), steps, replacements
+
+    def _build_of(
+        self, name: str, versions: Mapping[str, str], entries: Sequence[Entry], steps: Mapping[str, int]
+    ) -> str | None:
+        """As its own line or the index says. None where that is not known, as for conda's or a vendor's."""
+        step, version = self._listing.steps[number := steps.get(name, 0)], versions[name]
+        own = [each for each in entries if each.name == name and (each.step == number or name not in steps)]
+        if named := next((each.build for each in own if each.build), ""):
+            return named if re.fullmatch(builds.NAME, named) else None
+        if any(each.by_conda or each.from_source for each in own) or Version(version).is_prerelease:
+            return None
+        if step.build and (step.only_that_index or _is_on(step.build, versions.get("torch", ABSENT))):
+            return step.build
+        of_torch = [each for each in entries if each.name == "torch"]
+        if name != "torch" and (
+            any(each.by_conda for each in of_torch) or (self.fresh and not self.stack.resolved and not number)
+        ):
+            return None  # it comes from wherever torch does, which the command line may say
+        return ""
 
     def listed(self, python: str) -> dict[str, str]:
         """What the stack itself says of each package."""
@@ -142,8 +212,15 @@ def catalogue_for(archive: Archive, stack: Stack) -> Catalogue:
     return catalogue
 
 
-def pip_command(requirements: Sequence[str]) -> str:
-    return shlex.join(["pip", "install", *requirements])
+def pip_command(requirements: Sequence[str], build: str = "") -> str:
+    """With a build, its index is named too."""
+    return shlex.join(
+        ["pip", "install", *requirements, *(["--extra-index-url", builds.index_of(build)] if build else [])]
+    )
+
+
+def _is_on(index: str, torch: str) -> bool:
+    return any(admits(each, torch) for each in builds.releases_with(index))
 
 
 def _extras(entry: Entry) -> frozenset[str]:

@@ -11,8 +11,9 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from torchmatrix.advice.answer import Mend
+from torchmatrix.advice.builds import build_named
 from torchmatrix.advice.expecting import pairs_of
-from torchmatrix.advice.installing import Changes, pip_command
+from torchmatrix.advice.installing import BUILD, Changes, pip_command
 from torchmatrix.advice.obstacles import Way
 from torchmatrix.advice.outlook import Forecaster, Outlook
 from torchmatrix.advice.ranking import best
@@ -53,17 +54,31 @@ def _attempts(forecaster: Forecaster) -> Iterator[Forecaster]:
 
 def _as_a_mend(forecaster: Forecaster, changes: Changes, goal: Outlook, start: Outlook) -> Mend:
     found, known = forecaster.stack.found, {*forecaster.catalogue.names, *changes}
-    texts = tuple(
-        f"{name}{as_specifier(wanted)}" for name, wanted in changes.items() if found.get(name) != wanted or not wanted
-    )
+    build, compiled = goal.install.builds.get("torch", ""), goal.install.builds
+    if BUILD in changes:  # each package that changes its build is installed again
+        again = (name for name in compiled if name == "torch" or name in forecaster.stack.listing.seen)
+        moved = [name for name in again if start.install.builds.get(name, start.install.builds.get("torch")) != build]
+        changes = {**{name: goal.install.versions[name] for name in moved}, **changes}
+    # A pin with a local part replaces another build of its release. PyPI's has none, so then its index is named.
+    if BUILD in changes and not build and goal.stack.get("torch") == start.stack.get("torch"):
+        build = usual.name if (usual := build_named(forecaster.catalogue, goal.stack["torch"], "")) else ""
+
+    def written(name: str, wanted: str) -> str:
+        on_the_index = build and name in compiled and name != "xformers"
+        return f"{name}{as_specifier(wanted)}{f'+{build}' if on_the_index and is_exact(wanted) else ''}"
+
+    new = {n: w for n, w in changes.items() if n != BUILD and (found.get(n) != w or not w or BUILD in changes)}
+    texts = tuple(written(*each) for each in new.items())
     # Of a package outside the catalogue nothing says what pip would pick, so the new stack's own pins are added.
     extra = forecaster.adviser.matrix.extra_pins(goal.stack) if goal.stack != start.stack else []
     texts += tuple(pin for pin in extra if Requirement(pin).name not in {*known, *found})
     # With the whole stack named, pip cannot move torch to suit another package.
-    pins = [f"{name}=={each}" for name, each in goal.stack.items()] if any(map(is_exact, changes.values())) else []
+    pins = [written(*each) for each in goal.stack.items()] if any(map(is_exact, changes.values())) else []
     remaining = {flaw.name for flaw in goal.answer.caveats if flaw.applies is Applies.YES}
     leaves = tuple(flaw.name for flaw in start.answer.problems if flaw.name in remaining)
-    return Mend(texts, pip_command(list(dict.fromkeys([*pins, *texts]))), goal.stack, goal.answer.basis, leaves)
+    requirements = list(dict.fromkeys([*pins, *texts]))
+    command = pip_command(requirements, build if any("+" in each for each in requirements) else "")
+    return Mend(texts, command, goal.stack, goal.answer.basis, leaves)
 
 
 class _Search:
@@ -127,6 +142,7 @@ class _Search:
         """Each removes the first thing that is in the way."""
         if outlook.obstacles:
             first = outlook.obstacles[0]
+            yield from first.instead
             if first.add:
                 yield self._added([text for each in outlook.obstacles for text in each.add], changes)
                 yield self._added(first.add, changes)

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from torchmatrix.advice.installing import Install
+from torchmatrix.advice.installing import Changes, Install
 from torchmatrix.base.wording import label
 from torchmatrix.catalogue.releases import Catalogue, Metadata, version_of
 from torchmatrix.catalogue.resolving import Demand
@@ -23,6 +23,7 @@ class Obstacle:
     flaw: Flaw
     ways: Mapping[str, Way] = field(default_factory=dict)  # for each package that could move
     add: Sequence[str] = ()  # requirements that remove it
+    instead: Sequence[Changes] = ()  # whole changes, of which each removes it
 
 
 def from_hazard(matrix: Matrix, hazard: KnownIssue, versions: Mapping[str, str]) -> Obstacle:
@@ -59,6 +60,24 @@ def from_companions(catalogue: Catalogue, names: Sequence[str], versions: Mappin
                 workaround=f"Install {name}=={fitting}." if fitting else f"Install torch{wanted}.",
             )
             yield Obstacle(flaw, {name: _declares("torch", torch), "torch": _within(wanted)})
+
+
+def from_extensions(misfits: Mapping[str, str], torch: str) -> Iterator[Obstacle]:
+    for name, why in misfits.items():
+        again = f"pip install --force-reinstall --no-deps --no-cache-dir --no-build-isolation {name}"
+        flaw = Flaw(
+            f"{name} is compiled for another torch than {torch}, and cannot be loaded",
+            f"{why}.",
+            f"Install its build for this torch, or compile it again: {again}",
+        )
+        yield Obstacle(flaw)
+
+
+def from_system(place: str) -> Obstacle:
+    cause = f"{place} chooses Alpine, whose C library is musl. torch has wheels only for glibc, and no source archive."
+    return Obstacle(
+        Flaw("Alpine has no torch, so pip refuses this file", cause, "Use an image such as python:3.11-slim.")
+    )
 
 
 def built_for(catalogue: Catalogue, name: str, torch: str) -> str:

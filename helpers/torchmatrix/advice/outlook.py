@@ -8,15 +8,25 @@ from dataclasses import dataclass
 
 from torchmatrix.advice.adviser import Adviser
 from torchmatrix.advice.answer import Answer
-from torchmatrix.advice.installing import OLD_PIP, Changes, Install, Installer, catalogue_for
-from torchmatrix.advice.obstacles import Obstacle, from_companions, from_compromised, from_conflict, from_hazard
+from torchmatrix.advice.builds import from_builds
+from torchmatrix.advice.installing import BUILD, OLD_PIP, Changes, Install, Installer, catalogue_for
+from torchmatrix.advice.obstacles import (
+    Obstacle,
+    from_companions,
+    from_compromised,
+    from_conflict,
+    from_extensions,
+    from_hazard,
+    from_system,
+)
 from torchmatrix.advice.pins import departures_from_pins
+from torchmatrix.catalogue.builds import UsersGpu
 from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.judge.examining import Examination
 from torchmatrix.judge.verdicts import Basis, Verdict, ranked
 from torchmatrix.matrix.definition import Matrix
-from torchmatrix.matrix.known_issues import OTHER_PACKAGES
-from torchmatrix.matrix.ranges import ABSENT, is_exact
+from torchmatrix.matrix.known_issues import OTHER_PACKAGES, KnownIssue
+from torchmatrix.matrix.ranges import ABSENT, is_exact, overlaps
 from torchmatrix.readers.stack import Stack
 
 
@@ -48,6 +58,8 @@ class Forecaster:
     def outlook(self, changes: Changes, python: str = "", run: Examination | None = None) -> Outlook:
         """For the stack with these changes. `run` is a run of this very stack, which shows what gets installed."""
         install = self.installer.install(changes, python) if python else self._on_the_likeliest_python(changes)
+        gpu, changed = self.gpu_for(install), {*changes}
+        changes = {name: wanted for name, wanted in changes.items() if name != BUILD}
         if install.resolution.conflict and (self.installer.fresh or changes) and not run:
             several = len(self.installer.pythons) > 1 and not python
             pythons = "any Python that it allows" if several else f"Python {install.resolution.python}"
@@ -71,7 +83,16 @@ class Forecaster:
         hazards = self.adviser.archive.issues.hazards_in(versions)
         told = {flaw.known_issue for flaw in answer.problems}
         source = self.adviser.source
+        companions = list(from_companions(self.catalogue, self._companions, versions))
+        builds = list(
+            from_builds(self.catalogue, install, self._companions, gpu, self.installer.fresh or bool(changed))
+        )
+        told_of = {name for each in (*companions, *builds) for way in (each.ways, *each.instead) for name in way}
+        reinstalled = {*changed, *told_of, *(self._companions if BUILD in changed else ())}
+        misfits = {name: why for name, why in self.stack.misfits.items() if name not in reinstalled}
         obstacles = [
+            *([from_system(place)] if (place := self.stack.listing.without_glibc) else []),
+            *builds,
             *from_compromised(self._matrix, {**self.stack.exact, **changes}),
             *(
                 from_hazard(self._matrix, each, versions)
@@ -79,13 +100,22 @@ class Forecaster:
                 if each.id in told or not stack or each.in_the_build or "python" in each.packages  # an assumed one
                 if self.installer.fresh or not each.in_the_build
             ),
-            *from_companions(self.catalogue, self._companions, versions),
+            *companions,
+            *from_extensions(misfits, versions.get("torch", "")),
             *(source.obstacles(versions, self._matrix.names_of) if source else ()),
         ]
         doubts = [] if run else [*self.stack.doubts, *self._doubts(install, stack)]
         pins = departures_from_pins(self.adviser, self.stack, stack, listed, versions) if stack and not run else []
         # Where the file may not show its stack, only what stops the install is sure.
-        sure = obstacles or (answer.problems and (run or not self.stack.doubts))
+        unsure = set() if run else self._unless_numpy_is_held_back(hazards, listed)
+        stopping = [each for each in obstacles if each.flaw.known_issue not in unsure]
+        wrong = [each for each in answer.problems if each.known_issue not in unsure]
+        sure = stopping or (wrong and (run or not self.stack.doubts))
+        if unsure & {*told, *(each.flaw.known_issue for each in obstacles)}:
+            holders = ", ".join(sorted(self.installer.strangers & self.stack.listing.limited)[:3])
+            doubts.append(
+                f"It breaks with the newest NumPy, which a package outside the catalogue may hold back: {holders}."
+            )
         doubts += [pin.text for pin in pins if pin.is_a_doubt]
         flaws = [each.flaw if each.flaw.applies or not source else source.marked(each.flaw) for each in obstacles]
         met = {flaw.name: flaw for flaw in answer.problems if flaw.basis is Basis.MEASURED}
@@ -100,6 +130,20 @@ class Forecaster:
             notes=tuple(pin.text for pin in pins if not pin.is_a_doubt and not problems),
         )
         return Outlook(answer, install, [*obstacles, *(pin.as_an_obstacle() for pin in pins if pin.is_a_doubt)])
+
+    def gpu_for(self, install: Install) -> UsersGpu | None:
+        """The one that was asked about, or else that the stack shows. Who chose a build for the CPU means it."""
+        shown = None if install.builds.get("torch") == "cpu" else self.stack.gpu
+        if not (asked := self.adviser.question.gpu) or not shown:
+            return asked or shown
+        card, driver = asked if asked.name else shown, asked if asked.driver else shown
+        return UsersGpu(card.name, card.capability, driver.driver, driver.newest_cuda)
+
+    def _unless_numpy_is_held_back(self, hazards: Sequence[KnownIssue], listed: Mapping[str, str]) -> set[str]:
+        """Old releases often limit NumPy, and nothing is known of one that the catalogue lacks."""
+        may_hold = not self.stack.resolved and self.installer.strangers & self.stack.listing.limited
+        open_ = may_hold and overlaps(wanted := listed.get("numpy", ""), "<2") and overlaps(wanted, ">=2")
+        return {each.id for each in hazards if open_ and "numpy<2" in each.add}
 
     def _versions_of(self, install: Install) -> dict[str, str]:
         """Without a library's second distribution that only came along, and a Python that is only a guess."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import shlex
 from collections.abc import Mapping, Sequence
@@ -9,8 +10,10 @@ from dataclasses import dataclass
 
 from torchmatrix.advice.adviser import Adviser
 from torchmatrix.advice.answer import Answer
+from torchmatrix.advice.builds import build_for
 from torchmatrix.advice.installing import pip_command
 from torchmatrix.advice.ranking import best, judged
+from torchmatrix.catalogue.releases import load_catalogue
 from torchmatrix.matrix.definition import Pin
 
 _MOST_COMPARED = 40  # where none works: enough for a choice, without reading every result
@@ -30,6 +33,9 @@ class Recommendation:
 
 def recommend(adviser: Adviser, versions: Mapping[str, Sequence[str]]) -> Recommendation | None:
     """Among these ascending versions of torch and of each library. None where no result decides."""
+    if gpu := adviser.question.gpu:
+        catalogue = load_catalogue()
+        versions = {**versions, "torch": [each for each in versions["torch"] if build_for(catalogue, each, gpu)]}
 
     def extent(answer: Answer) -> tuple[bool, int]:
         """A fault that stopped the whole cell has no scenarios."""
@@ -50,8 +56,14 @@ def _with_commands(adviser: Adviser, answer: Answer, within_declared: Recommenda
     stack, matrix = answer.assessed or {}, adviser.matrix
     beyond, python = adviser.archive.beyond_declared(stack), answer.evidence[0].measured[0].python
     unusual = [f"python={python}"] if python not in ("", matrix.cell(stack).python) else []
+    gpu, torch = adviser.question.gpu, stack["torch"]
+    chosen = build_for(load_catalogue(), torch, gpu) if gpu else None
+    build = chosen.name if chosen and not chosen.on_pypi else ""
     export = shlex.join(["torchmatrix", "lock", "--export", *(f"{n}={v}" for n, v in stack.items()), *unusual])
-    requirements = [*(f"{name}=={version}" for name, version in stack.items()), *matrix.extra_pins(stack)]
-    install = None if beyond else pip_command(requirements)
-    lock = f"{export} > lock.txt && pip install --no-deps -r lock.txt"
+    pins = {**stack, "torch": f"{torch}+{build}" if build else torch}
+    requirements = [*(f"{name}=={version}" for name, version in pins.items()), *matrix.extra_pins(stack)]
+    install = None if beyond else pip_command(requirements, build)
+    variable = f"TORCHMATRIX_TORCH_BUILD={build} " if build else ""
+    lock = f"{variable}{export} > lock.txt && {pip_command(['--no-deps', '-r', 'lock.txt'], build)}"
+    answer = dataclasses.replace(answer, build=chosen.name, gpu=gpu) if chosen else answer
     return Recommendation(answer, stack, python, matrix.pins_for(stack), beyond, install, lock, within_declared)

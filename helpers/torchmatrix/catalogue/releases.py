@@ -34,6 +34,7 @@ class Metadata(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True)
     wheels: str  # "*" for every Python, or the minor numbers of those that have one, such as "9 10 11"
     requires: tuple[str, ...]  # only of packages in the catalogue
     marks: str = ""  # any of the words yanked, source (it has an sdist), compiled and refused (by pip from 24.1)
+    build: str = ""  # of torch: its name and what it is compiled for, such as "cu121 sm_50 sm_60"
 
     @property
     def number(self) -> Version:

@@ -25,6 +25,7 @@ class Order:
     together: Collection[str] = ()  # these are installed side by side already, whatever they declare of each other
     left_alone: Collection[str] = ()  # nothing is known of these, so no requirement on them is followed
     not_by_pip: Collection[str] = ()  # their metadata may be such as pip refuses
+    installed: Mapping[str, str] = field(default_factory=dict)  # pip keeps these versions wherever they fit
 
 
 class Need(NamedTuple):
@@ -125,6 +126,8 @@ class _Provider(resolvelib.AbstractProvider[Need, _Pick, tuple[str, str]]):
             found = [each for each in found if "yanked" not in each.marks]
         if not any(wanted.prereleases for wanted in ranges):
             found = [each for each in found if not each.number.is_prerelease]
+        if name in self._order.installed:
+            found.sort(key=lambda each: each.version != self._order.installed[name])
         return [_Pick(name, release, extra) for release in found]
 
     def is_satisfied_by(self, requirement: Need, candidate: _Pick) -> bool:

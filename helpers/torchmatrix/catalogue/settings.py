@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+from pathlib import Path
+
 import msgspec
 
 from torchmatrix.catalogue import files
@@ -29,6 +32,12 @@ class NamedFiles(Table, frozen=True):
     also_as: dict[str, str] = msgspec.field(default_factory=dict)
 
 
+class Imports(Table, frozen=True):
+    since: str
+    modules: tuple[str, ...] = ()  # that any user loads. Without any, it is only imported from
+    also: tuple[str, ...] = msgspec.field(default=(), name="with")
+
+
 class CatalogueSettings(Table, frozen=True):
     companions: tuple[str, ...] = ()
     others: tuple[str, ...] = ()
@@ -37,9 +46,16 @@ class CatalogueSettings(Table, frozen=True):
     not_judged: tuple[str, ...] = ()
     probe_torches: tuple[ProbeTorch, ...] = ()
     probes: dict[str, FirstUse] = msgspec.field(default_factory=dict)
+    imports: dict[str, Imports] = msgspec.field(default_factory=dict)
+    newest_torch_from: str = ""  # a date. Older pairs are imported on the last probe torch but one
     names: dict[str, NamedFiles] = msgspec.field(default_factory=dict)
 
 
 def load_settings() -> CatalogueSettings:
-    with reading(files.path_of("settings.toml"), files.FORMAT) as data:
+    return _settings_in(path := files.path_of("settings.toml"), path.stat().st_mtime_ns)
+
+
+@functools.cache
+def _settings_in(path: Path, changed: int) -> CatalogueSettings:
+    with reading(path, files.FORMAT) as data:
         return typed(data, CatalogueSettings)

@@ -17,6 +17,7 @@ from torchmatrix.results.record import Evidence, Status
 
 SCREEN = 25  # lines
 _MOST_CAVEATS = 4  # under one heading, without -v
+_MOST_NAMED = 4  # of the packages that are not judged
 _ALWAYS_SHOWN = ("numpy", "setuptools", "torchvision", "torchaudio", "transformers")
 _GROUNDS = {
     Ground.SERIES: "from the same series",
@@ -45,7 +46,9 @@ def print_answer(
     """`asked` names the stack where no exact versions were judged. `more` stands in the place of a mend."""
     scope = f" for {', '.join(features)}" if features else ""
     basis = "" if answer.verdict is Verdict.UNKNOWN else f" ({answer.basis})"
-    headline = wrapped(f"{answer.verdict.name}{scope}{basis}: {label(answer.assessed or asked)}")
+    listed = len(answer.judged) + len(answer.not_judged)
+    covered = f" (covers {len(answer.judged)} of {listed} listed packages)" if answer.not_judged else ""
+    headline = wrapped(f"{answer.verdict.name}{scope}{basis}: {label(answer.assessed or asked)}{covered}")
     title = "What is broken" if answer.verdict is Verdict.BROKEN else "What may be broken"
     sections = [
         Section("", [headline, *(_brief(line, verbose) for line in _coverage(answer, verbose))]),
@@ -98,7 +101,10 @@ def _coverage(answer: Answer, verbose: bool) -> Iterator[str]:
         yield f"Read from {answer.source}."
     if install and verbose:
         yield f"The catalogue is of {install.catalogue_date}. It assumes {', '.join(install.assumptions)}."
-    if left_out := ", ".join([*answer.not_judged, *answer.platforms]):
+    if answer.gpu and not answer.problems:
+        yield f"torch's build, {answer.build}, is made for {answer.gpu}. That is read from the build, and not measured."
+    more = [f"and {rest} more"] if (rest := len(answer.not_judged) - _MOST_NAMED) > 0 and not verbose else []
+    if left_out := ", ".join([*answer.platforms, *answer.not_judged[: _MOST_NAMED if more else None], *more]):
         yield f"Not judged: {left_out}.{' The results are for Linux on x86-64.' if answer.platforms else ''}"
 
 

@@ -22,12 +22,13 @@ from torchmatrix.cli.printing import Notes, say, say_json
 from torchmatrix.judge.judge import Judge
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.known_issues import KnownIssue
-from torchmatrix.readers.recognise import read_current_environment, read_file
+from torchmatrix.readers.installed import is_a_virtual_environment
+from torchmatrix.readers.recognise import read_environment, read_file
 from torchmatrix.results.merging import Measured
 from torchmatrix.results.record import Result
 
 
-@click.command("check")
+@click.command("check", cls=asking.WithOptionalGpuName)
 @click.argument("file", required=False)
 @asking.source_option
 @asking.question_options
@@ -42,7 +43,8 @@ def command(
     file: str | None,
     features: tuple[str, ...],
     strict: bool,
-    gpu: bool,
+    gpu: str | None,
+    driver: str,
     measured_only: bool,
     sources: tuple[Path, ...],
     python: str,
@@ -56,7 +58,7 @@ def command(
 ) -> None:
     """Say whether a stack works, what does not and why, and the smallest change that mends it.
 
-    FILE may be a project's folder, whose code is then read too, or - for standard input.
+    FILE may be a project's folder, whose code is then read too, a virtual environment, or - for standard input.
     Without it, the current environment is read.
 
     Exit status: 0, works; 1, broken; 2, bad input; 3, unknown.
@@ -65,13 +67,13 @@ def command(
         raise BadInput(f"{python!r} is not a Python version. Write it as --python 3.11.")
     if file is None and (python or extras):
         raise BadInput("--python and --extra are for a file. Give one, or leave them out.")
-    if target and (not run or (gpu and not target.startswith("gpu"))):
+    if target and (not run or (gpu == "" and not target.startswith("gpu"))):
         raise BadInput("--target says where --run measures. Add --run, and with --gpu choose a GPU target.")
     matrix = load_matrix()
-    stack = read_current_environment(matrix) if file is None else read_file(matrix, file, python, extras)
+    stack = read_environment(matrix) if file is None else read_file(matrix, file, python, extras)
     if run and results:
         results[0].mkdir(parents=True, exist_ok=True)
-    judge, question = Judge(matrix), asking.question_of(features, strict, gpu, stack.python)
+    judge, question = Judge(matrix), asking.question_of(features, strict, gpu, driver, stack.python)
     archive = Archive(judge, results or None, not no_published)
     source, unread = _source(archive.issues.every, sources, file)
     stack = dataclasses.replace(stack, notes=(*unread, *stack.notes))
@@ -80,7 +82,7 @@ def command(
     if run and any(matrix.is_compromised(*pin) for pin in stack.exact.items()):
         say("Nothing is run, because that would import a compromised release.", err=True)
     elif run:
-        where = (target or ("gpu-2" if gpu else "cpu-2"), results[0] if results else paths.DEFAULT_RESULTS)
+        where = (target or ("gpu-2" if gpu == "" else "cpu-2"), results[0] if results else paths.DEFAULT_RESULTS)
         fresh = judge.examine(Measured((_measure(forecaster, file is None, *where),)))
     answer = check(forecaster, measured_only or bool(fresh and fresh.finding().doubt), fresh)
     if as_json:
@@ -97,7 +99,9 @@ def _source(
     if sources:
         return judge_source(sources, issues), []
     try:
-        return judge_source([Path(file)], issues) if file and Path(file).is_dir() else None, []
+        return judge_source([Path(file)], issues) if file and Path(file).is_dir() and not is_a_virtual_environment(
+            Path(file)
+        ) else None, []
     except BadInput as refusal:
         return None, [f"No source was read. {refusal}"]
 

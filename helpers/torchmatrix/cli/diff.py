@@ -53,7 +53,7 @@ def command(
     archive = Archive(Judge(load_matrix()), results or None, not no_published)
     source = judge_source(sources, archive.issues.every) if sources else None
     try:
-        answer = diff(Adviser(archive, asking.question_of((), False, gpu, ""), source), old, new)
+        answer = diff(Adviser(archive, asking.question_of((), False, "" if gpu else None, "", ""), source), old, new)
     except NotMeasured as error:
         if not as_json:
             raise

@@ -23,7 +23,7 @@ from torchmatrix.judge.verdicts import Verdict
 from torchmatrix.matrix.definition import load_matrix
 
 
-@click.command("recommend")
+@click.command("recommend", cls=asking.WithOptionalGpuName)
 @click.argument("selectors", nargs=-1, required=True)
 @asking.question_options
 @asking.archive_options
@@ -32,7 +32,8 @@ def command(
     selectors: tuple[str, ...],
     features: tuple[str, ...],
     strict: bool,
-    gpu: bool,
+    gpu: str | None,
+    driver: str,
     verbose: bool,
     results: tuple[Path, ...],
     no_published: bool,
@@ -48,14 +49,16 @@ def command(
     """
     matrix = load_matrix()
     selection = parse_selection(matrix, selectors)
-    question = asking.question_of(features, strict, gpu, selection.python)
+    question = asking.question_of(features, strict, gpu, driver, selection.python)
     archive = Archive(Judge(matrix), results or None, not no_published)
     if (found := recommend(Adviser(archive, question), selection.among(archive))) is None:
         if as_json:
             say_json({"verdict": Verdict.UNKNOWN, "stack": None})
+        elif question.gpu:
+            say(f"UNKNOWN: no measured torch of {' '.join(selectors)} has a build that runs on {question.gpu}.")
         else:
-            say(f"UNKNOWN: no {'GPU ' if gpu else ''}result decides for {' '.join(selectors)}. To measure it:")
-            say_line(shlex.join(["torchmatrix", "run", "gpu-2" if gpu else "cpu-2", *selectors]))
+            say(f"UNKNOWN: no {'' if gpu is None else 'GPU '}result decides for {' '.join(selectors)}. To measure it:")
+            say_line(shlex.join(["torchmatrix", "run", "cpu-2" if gpu is None else "gpu-2", *selectors]))
         raise SystemExit(Verdict.UNKNOWN.exit_status)
     answer = dataclasses.replace(found.answer, notes=(*_notes(found, selection), *archive.notes))
     if as_json:

@@ -34,7 +34,8 @@ def refresh_releases(matrix: Matrix, settings: CatalogueSettings, old: Catalogue
         requires, refused = (
             (before.requires, "refused" in before.marks) if before else _requires(release, names, settings)
         )
-        return _described(release, requires, refused)
+        build = (before and before.build) or _build_of(release) if name == "torch" else ""
+        return _described(release, requires, refused, build)
 
     packages = {}
     with ThreadPoolExecutor(THREADS) as pool:
@@ -82,7 +83,7 @@ def _tags_of(name: str) -> Collection[Tag]:
         return ()
 
 
-def _described(release: Release, requires: Sequence[str], refused: bool) -> Metadata:
+def _described(release: Release, requires: Sequence[str], refused: bool, build: str) -> Metadata:
     served = {python for file in release.files for python in _pythons_of(file)}
     wheels = [file.name for file in release.files if file.name.endswith(".whl")]
     marks = {
@@ -99,7 +100,18 @@ def _described(release: Release, requires: Sequence[str], refused: bool) -> Meta
         wheels="*" if served == set(PYTHONS) else " ".join(each[2:] for each in PYTHONS if each in served),
         requires=tuple(requires),
         marks=" ".join(word for word, holds in marks.items() if holds),
+        build=build,
     )
+
+
+def _build_of(torch: Release) -> str:
+    """Two small files of the wheel tell its CUDA and its architectures."""
+    file, parts = best_file(torch), ("torch/version.py", "torch/include/ATen/cuda/CUDAConfig.h")
+    assert file is not None
+    with opened(file) as wheel:
+        version, flags = (wheel.read(name).decode() if name in wheel.names else "" for name in parts)
+    cuda, codes = re.search(r"^cuda\b.*'(\d+)\.(\d)", version, re.MULTILINE), re.findall(r"code=\W?([a-z]+_\d+)", flags)
+    return " ".join([f"cu{cuda[1]}{cuda[2]}", *dict.fromkeys(codes)]) if cuda and codes else ""
 
 
 def _requires(release: Release, names: Collection[str], settings: CatalogueSettings) -> tuple[Sequence[str], bool]:

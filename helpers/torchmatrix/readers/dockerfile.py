@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import json
 import re
@@ -13,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from torchmatrix.base.errors import BadInput
 from torchmatrix.matrix.ranges import overlaps
 from torchmatrix.readers.conda import read_spec
-from torchmatrix.readers.listing import DOCKERFILE, Entry, Listing
+from torchmatrix.readers.listing import DOCKERFILE, Entry, InstallStep, Listing
 from torchmatrix.readers.requirements import RequirementsReader
 
 _LARGEST, _LONGEST_VALUE = 300_000, 2000
@@ -33,6 +34,7 @@ class _Stage:
     in_the_image: set[str] = field(default_factory=set)
     doubts: list[str] = field(default_factory=list)
     copies: dict[str, str] = field(default_factory=dict)  # a file's name in the image, and its path outside
+    without_glibc: str = ""
 
 
 def read_dockerfile(listing: Listing, text: str) -> bool:
@@ -67,6 +69,7 @@ def read_dockerfile(listing: Listing, text: str) -> bool:
     listing.entries += chosen.entries
     listing.in_the_image |= chosen.in_the_image
     listing.doubts += chosen.doubts
+    listing.without_glibc = chosen.without_glibc
     return True
 
 
@@ -119,18 +122,20 @@ def _commands(words: Sequence[str]) -> Iterator[list[str]]:
 
 def _begin(listing: Listing, image: str, stages: Mapping[str, _Stage], where: str) -> _Stage:
     if base := stages.get(image):
-        return _Stage(dict(base.variables), [*base.entries], {*base.in_the_image}, [*base.doubts], dict(base.copies))
+        return _Stage(*map(copy.copy, vars(base).values()))
     own = dataclasses.replace(listing, entries=[])
     name, _, tag = image.partition("@")[0].rpartition("/")[2].partition(":")
     version = re.match(r"\d+\.\d+(\.\d+)?", tag)
-    stage = _Stage({}, own.entries, {"pip", "setuptools"})
+    stage = _Stage({}, own.entries, {"pip", "setuptools"}, without_glibc=where if "alpine" in image else "")
     if name == "python" and version:
         own.add_loose("python", version[0], where)
         stage.in_the_image = {"pip", "setuptools"} if overlaps("<3.12", f"=={version[0]}.*") else set()
     elif "pytorch/pytorch" in image and version:
         own.add_loose("torch", version[0], where)
-        own.entries[:] = [dataclasses.replace(each, by_conda=True) for each in own.entries]
-        stage.in_the_image |= {"numpy", "packaging", "six"}
+        own.add("torchvision", "", where)
+        build = f"cu{cuda[1]}{cuda[2]}" if (cuda := re.search(r"cuda(\d+)\.(\d)", tag)) else ""
+        own.entries[:] = [dataclasses.replace(each, by_conda=True, build=build) for each in own.entries]
+        stage.in_the_image |= {"numpy", "packaging", "six", "torchaudio"}
     elif "torch" in image:
         own.add("torch", "", where, from_source=True)
         stage.in_the_image |= {"numpy", "packaging", "six"}
@@ -144,7 +149,9 @@ def _install(listing: Listing, stage: _Stage, command: Sequence[str], where: str
     by_conda = tool in ("conda", "mamba", "micromamba")
     if not by_conda and not re.fullmatch(r"pip[\d.]*|uv", tool):
         return
-    own = dataclasses.replace(listing, entries=[])
+    # conda solves for all that the environment holds, as if it had been asked for at once.
+    own = dataclasses.replace(listing, entries=[], step=0 if by_conda else len(listing.steps))
+    step = listing.steps.setdefault(own.step, InstallStep(upgrades=bool({"-U", "--upgrade"} & {*command})))
     reader, words = RequirementsReader(own), iter(command[verb + 1 :])
     for word in words:
         option, _, value = word.partition("=")
@@ -154,8 +161,8 @@ def _install(listing: Listing, stage: _Stage, command: Sequence[str], where: str
                 reader.include(file.name, file.parent, where, constraint=option in ("-c", "--constraint"))
             else:
                 stage.doubts.append(f"{where} installs from {name[:80]}, which is not beside the Dockerfile.")
-        elif word in _WITH_A_VALUE or word == "-c":
-            next(words, "")
+        elif option in _WITH_A_VALUE or word == "-c":
+            step.take_index(option, value or next(words, ""))
         elif "$" in word and not word.startswith("-"):
             name = re.split(r"[^\w.-]", word)[0]
             stage.doubts += [f"{where} takes {name} from a variable that has no value."] * listing.matters(name)
@@ -167,7 +174,7 @@ def _install(listing: Listing, stage: _Stage, command: Sequence[str], where: str
     for entry in own.entries:
         kept = (e for e in stage.entries if e.name != entry.name or _goes_with(e, entry))
         stage.entries = list(kept)
-        stage.in_the_image -= {entry.name} if {"-U", "--upgrade"} & {*command} else set()
+        stage.in_the_image -= {entry.name} if step.upgrades else set()
     stage.entries += own.entries
 
 

@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from torchmatrix.base.errors import BadInput
+from torchmatrix.catalogue import builds
 
 NAME = r"[a-z0-9][a-z0-9._-]*"
 FROZEN, LOCK, PROJECT, REPORT = "a frozen list", "a lock", "a project file", "an environment report"  # some kinds
@@ -33,6 +34,20 @@ class Entry:
     minor: bool = False  # of a package that takes part in an install, and that no measurement depends on
     by_conda: bool = False
     build: str = ""  # the local part of its version, such as cu118
+    step: int = 0  # of a Dockerfile's installs, which happen one after another
+
+
+@dataclass
+class InstallStep:
+    """The options of one `pip install`."""
+
+    build: str = ""  # of the index of PyTorch's own that it names
+    only_that_index: bool = False  # so PyPI's newer releases do not win
+    upgrades: bool = False
+
+    def take_index(self, option: str, address: str) -> None:
+        if found := re.search(rf"download\.pytorch\.org/whl/(?:\w+/)?({builds.NAME})\b", address.lower()):
+            self.build, self.only_that_index = found[1], option in ("-i", "--index-url", "--default-index")
 
 
 @dataclass
@@ -55,6 +70,10 @@ class Listing:
     seen: set[str] = field(default_factory=set)  # the name of every package
     doubts: list[str] = field(default_factory=list)  # why the entries may not be the stack
     in_the_image: set[str] = field(default_factory=set)  # packages that are there, in some version, before any install
+    limited: set[str] = field(default_factory=set)  # the name of every package that is kept from its newest release
+    steps: dict[int, InstallStep] = field(default_factory=lambda: {0: InstallStep()})
+    step: int = 0  # that is being read
+    without_glibc: str = ""  # the place that chooses such a system
 
     @property
     def main_entries(self) -> list[Entry]:
@@ -76,13 +95,14 @@ class Listing:
     ) -> None:
         key, minor = canonicalize_name(name), not self.matters(name)
         self.seen.update(() if constraint or not key else (key,))
+        self.limited.update((key,) if re.search("==|<|~=", specifier) else ())
         if minor and key not in self.minor_names:
             return
         with contextlib.suppress(*([BadInput] if minor else [])):
             wanted, condition = _parsed(name, specifier, marker, where)
-            build = found[1] if (found := re.search(r"\+([a-z]+[\d.]*\d|[a-z]+)", specifier.lower())) else ""
+            build = found[1] if (found := re.search(r"\+([a-z]+[\d.]*\d|\w+)", specifier.lower())) else ""
             self.entries.append(
-                Entry(key, wanted, where, condition, from_source, constraint, extras, minor, by_conda, build)
+                Entry(key, wanted, where, condition, from_source, constraint, extras, minor, by_conda, build, self.step)
             )
 
     def add_exact(self, name: str, version: str, where: str, marker: str = "", from_source: bool = False) -> None:

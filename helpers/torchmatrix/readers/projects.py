@@ -50,6 +50,12 @@ def read_toml(listing: Listing, text: str) -> None:
         _read_poetry_entry(listing, "python", _text(data, "metadata", "python-versions"), listing.source)
     else:
         read_project(listing, data)
+        indexes = [
+            _text(each, "url")
+            for each in (*_list(data, "tool", "uv", "index"), *_list(data, "tool", "poetry", "source"))
+        ]
+        if len(own := [each for each in indexes if "pytorch.org" in each]) == 1:  # of several, an extra chooses
+            listing.steps[0].take_index("--index-url", own[0])
 
 
 def _read_lock(listing: Listing, packages: list[Any]) -> None:

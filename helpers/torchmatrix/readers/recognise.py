@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib.metadata
-import platform
 import re
 import sys
 from collections.abc import Collection
@@ -18,7 +16,9 @@ from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.known_issues import OTHER_PACKAGES
 from torchmatrix.readers.dockerfile import read_dockerfile
 from torchmatrix.readers.folders import read_folder
+from torchmatrix.readers.gpus import gpu_in
 from torchmatrix.readers.install_logs import doubt_complaints, read_install_log
+from torchmatrix.readers.installed import is_a_virtual_environment, read_installed
 from torchmatrix.readers.listing import PROJECT, Listing
 from torchmatrix.readers.pasted_text import read_stream, read_text
 from torchmatrix.readers.platforms import other_platforms
@@ -41,6 +41,8 @@ _FENCE = re.compile(r"[ \t]*(```|~~~)[\w+-]*[ \t]*")
 
 def read_file(matrix: Matrix, file: str, python: str = "", extras: Collection[str] = ()) -> Stack:
     """`file` is a path, or "-" for standard input. Of a folder, the file that says most about its stack is read."""
+    if is_a_virtual_environment(Path(file)):
+        return read_environment(matrix, Path(file))
     if file != "-" and Path(file).is_dir():
         return read_folder(Path(file), lambda path, own: read_file(matrix, str(path), python or own, extras))
     source = "standard input" if file == "-" else file
@@ -60,30 +62,15 @@ def read_stack(
         raise BadInput(
             f"--extra is for a pyproject.toml or a setup file, and {source} is {listing.kind}. Leave it out."
         )
-    stack = settle(listing, ["torch", *matrix.distributions], python)
-    return dataclasses.replace(stack, platforms=other_platforms(text))
+    stack = settle(listing, ["torch", *matrix.distributions], python, settings.companions)
+    return dataclasses.replace(stack, platforms=other_platforms(text), gpu=gpu_in(text))
 
 
-def read_current_environment(matrix: Matrix) -> Stack:
-    listing = Listing(_names(matrix), "this environment", Path(), kind=f"Python at {sys.prefix}", resolved=True)
-    listing.add_exact("python", platform.python_version().rstrip("+"), listing.source)
-    listing.minor_names = _minor_names(load_settings())
-    for name in dict.fromkeys([*listing.names, *sorted(listing.minor_names)]):
-        found = next(iter(importlib.metadata.distributions(name=name)), None)
-        if found and name != "python":
-            origin = found.read_text("direct_url.json") or ""
-            # conda's builds name the folder that they were built in, and are releases all the same.
-            from_source = '"vcs_info"' in origin or bool(re.search(r'"editable": ?true', origin))
-            listing.add_exact(name, found.version, listing.source, from_source=from_source)
-    subjects = ["torch", *matrix.distributions]
-    if not any(entry.name in subjects for entry in listing.entries):
-        raise BadInput(
-            f"torch is not installed in this environment ({sys.prefix}). "
-            "For another one, run `pip freeze --all | torchmatrix check -` there, or give a file."
-        )
-    builds = (each.version for each in importlib.metadata.distributions(name="torch"))
-    platforms = other_platforms(f"OS: {platform.system()}\ntorch=={next(builds, '')}")
-    return dataclasses.replace(settle(listing, subjects), complete=True, platforms=platforms)
+def read_environment(matrix: Matrix, folder: Path | None = None) -> Stack:
+    """A virtual environment, or else the one that runs torchmatrix."""
+    source = str(folder or "this environment")
+    listing = Listing(_names(matrix), source, Path(), minor_names=_minor_names(load_settings()))
+    return read_installed(listing, ["torch", *matrix.distributions], folder)
 
 
 def _minor_names(settings: CatalogueSettings) -> set[str]:
@@ -123,9 +110,9 @@ def _read_pasted(listing: Listing, text: str) -> None:
     if _TOML.search(text):
         read_toml(listing, text)
     elif _YAML.search(text):
-        from torchmatrix.readers.environment_yml import read_environment  # PyYAML is slow to import
+        from torchmatrix.readers import environment_yml  # PyYAML is slow to import
 
-        read_environment(listing, text)
+        environment_yml.read_environment(listing, text)
     elif not read_table(listing, text):
         read_requirements(listing, text)
 

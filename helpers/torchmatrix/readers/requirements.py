@@ -15,7 +15,7 @@ from torchmatrix.readers.pasted_text import LARGEST, read_text
 _DEEPEST = 30
 _LONGEST_LINE = 100_000  # a release with hundreds of hashes takes a third of it
 _INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)(?:\s+|=|(?<=^-[rc]))(\S.*)", re.IGNORECASE)
-_INDEX = re.compile(r"(?:-[if] ?|--(?:extra-)?index-url[ =]|--find-links[ =])\s*(\S+)")
+_INDEX = re.compile(r"(-[if]|--(?:extra-)?index-url|--find-links)[ =]?\s*(\S+)")
 _REQUIREMENT = re.compile(rf"({NAME}) ?(?:\[[^\]]*\])? ?(?:@ ?(\S.*)|\(? ?((?:[<>]|[=!~]=)[^;)]*)\)?)? ?(?:;(.*))?")
 _CONDA_EXPORT = re.compile(rf"(?:\S+::)?{NAME} ?= ?[\d*].*|\S+::.*")
 _ARCHIVE = re.compile(r"([a-z][\w.-]*?)-(\d[^-]*?)(?:-.+\.whl|(-.+)?(?:\.conda|\.tar\.bz2)|\.tar\.gz|\.zip)")
@@ -53,7 +53,8 @@ class RequirementsReader:
                 limits = constraint or include[1].lower() in ("-c", "--constraint")
                 self.include(include[2].strip("'\""), folder, where, limits)
             elif index := _INDEX.fullmatch(line):
-                place = index[1].strip("'\"")
+                place = index[2].strip("'\"")
+                self._listing.steps[self._listing.step].take_index(index[1], place)
                 self._listing.indexes.append(place if "://" in place else str(folder / place))
             else:
                 self.read_line(line, where, constraint)

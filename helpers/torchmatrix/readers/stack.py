@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.version import InvalidVersion, Version
 
 from torchmatrix.base.errors import BadInput
+from torchmatrix.catalogue.builds import UsersGpu
 from torchmatrix.matrix.ranges import admits, as_specifier, is_exact, overlaps
 from torchmatrix.readers.listing import LOCK, Entry, Listing
 
@@ -38,6 +39,8 @@ class Stack:
     doubts: tuple[str, ...] = ()  # why no result can speak for it
     complete: bool = False  # what it does not hold is not installed, which a file cannot promise
     platforms: tuple[str, ...] = ()  # those that it shows, beside the one that the results are for
+    gpu: UsersGpu | None = None  # that it shows
+    misfits: Mapping[str, str] = field(default_factory=dict)  # each package that is compiled for another torch, and why
 
     @property
     def python(self) -> str:
@@ -50,8 +53,11 @@ class Stack:
         return {name: wanted for name, wanted in self.found.items() if is_exact(wanted)}
 
 
-def settle(listing: Listing, subjects: Collection[str], python: str = "") -> Stack:
-    """`subjects` are torch and the libraries. Doubt about one of them is refused, and about another package noted."""
+def settle(listing: Listing, subjects: Collection[str], python: str = "", need_torch: Collection[str] = ()) -> Stack:
+    """`subjects` are torch and the libraries. Doubt about one of them is refused, and about another package noted.
+
+    A file that is yet to be installed may name none of them, if it names a package of `need_torch`.
+    """
     by_name: dict[str, list[Entry]] = {}
     main = listing.main_entries
     for entry in {(e.name, e.wanted, str(e.marker), e.from_source, e.constraint): e for e in main}.values():
@@ -66,7 +72,7 @@ def settle(listing: Listing, subjects: Collection[str], python: str = "") -> Sta
     pythons = [python] if python else _pythons(found.get("python", "")) or list(_PYTHONS)
     notes, doubts = list(listing.notes), [f"{where} includes a URL, which is not followed." for where in listing.unread]
     doubts += listing.doubts
-    asked = False
+    asked = not listing.resolved and not listing.seen.isdisjoint(need_torch)
     for name, entries in by_name.items():
         cases = [case for version in pythons if (case := [entry for entry in entries if applies(entry, version)])]
         used = [entry for entry in entries if any(entry in case for case in cases)]

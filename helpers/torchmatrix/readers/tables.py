@@ -15,6 +15,7 @@ _HEADER = re.compile(r"package version\b.*|# ?name version build\b.*|name versio
 _ROW = re.compile(rf"({NAME}) ({_VERSION})(?: (?:\d+ )?(?:/|[a-z]:\\).*| (?:\S*[\d_]\S*|<develop>)(?: \S+)?)?")
 _REPORTED = re.compile(r"\[(pip3?|conda)\] ?(.*)")
 _IMPORTED = re.compile(rf"(pytorch|python) version ?: ?({_VERSION})(?: .*)?")
+_BUILT_WITH = re.compile(r"cuda used to build pytorch ?: ?(?:(\d+)\.(\d)|none)", re.IGNORECASE)
 _SECTION = re.compile(r"[*-] ?(cuda|lightning|packages|system) ?:")
 _ITEM = re.compile(rf"[*-] ?({NAME}) ?: ?({_VERSION})")
 _FORM = re.compile(rf"#? ?[*-] ?(pytorch[ -]lightning|pytorch|python) version ?(?:\([^)]*\))? ?: ?({_VERSION})")
@@ -30,7 +31,8 @@ def read_report(listing: Listing, text: str) -> bool:
             imported.add_loose(index_name(found[1]), found[2].rstrip("."), where)
         elif found := _REPORTED.fullmatch(line):
             if row := re.match(rf"({NAME})(?: ?== ?| \(?)({_VERSION})", found[2]):
-                (conda if found[1] == "conda" else pip).add_exact(index_name(row[1]), row[2], where)
+                layer = conda if found[1] == "conda" else pip
+                layer.add(index_name(row[1]), f"=={row[2]}", where, by_conda=layer is conda)
         elif in_sections and (found := _ITEM.fullmatch(line)):
             pip.add_exact("torch" if found[1] == "pytorch_version" else found[1], found[2], where)
         elif found := _FORM.fullmatch(line):
@@ -50,6 +52,12 @@ def read_report(listing: Listing, text: str) -> bool:
                     f"{entry.where} also shows {entry.name}{entry.wanted}, so two copies are installed. "
                     f"The answer is for the one that Python finds ({known[entry.name].where})."
                 )
+    if cuda := _BUILT_WITH.search(text):  # conda's torch does not name its build in its version
+        build = f"cu{cuda[1]}{cuda[2]}" if cuda[1] else "cpu"
+        listing.entries[:] = [
+            dataclasses.replace(e, build=build, by_conda=True) if e.name == "torch" and not e.build else e
+            for e in listing.entries
+        ]
     listing.kind, listing.resolved = REPORT, True
     return True
 
@@ -63,7 +71,7 @@ def read_table(listing: Listing, text: str) -> bool:
     rows = [(row, where) for line, where in lines[header or 0 :] if (row := _ROW.fullmatch(line))]
     for row, where in rows:
         if not row[2].endswith("."):  # the end of a sentence
-            listing.add_exact(index_name(row[1]), row[2], where)
+            listing.add(index_name(row[1]), f"=={row[2]}", where, by_conda=row[1] == "pytorch")
     if not listing.main_entries:
         listing.entries.clear()
         listing.seen.clear()

@@ -34,10 +34,7 @@ class WholeList:
     def torch_build(self, python: str) -> str:
         """As its pin says or, failing that, the index of PyTorch's own that the file names."""
         pinned = (each.build for each in self.listing.entries if each.name == "torch" and applies(each, python))
-        by_index = (
-            re.search(r"download\.pytorch\.org/whl/(?:\w+/)?(cpu|xpu|cu\d+|rocm[\d.]+)", each) for each in self.indexes
-        )
-        return next(filter(None, [*pinned, *(found[1] for found in by_index if found)]), "")
+        return next(filter(None, [*pinned, *(step.build for step in self.listing.steps.values())]), "")
 
     @property
     def indexes(self) -> list[str]:
