@@ -103,6 +103,16 @@ class FreshInstall:
 
 
 @dataclass(frozen=True)
+class Installed:
+    """What `check --install` tried."""
+
+    python: str
+    packages: int
+    imports: int
+    trained: bool  # torch took a step
+
+
+@dataclass(frozen=True)
 class Answer:
     """The fields are the keys of --json."""
 
@@ -119,6 +129,7 @@ class Answer:
     source: str = ""
     found: Mapping[str, str] | None = None
     install: FreshInstall | None = None
+    installed: Installed | None = None
     build: str = ""  # of torch, such as cu121
     gpu: UsersGpu | None = None
     judged: tuple[str, ...] = ()  # of the listed packages

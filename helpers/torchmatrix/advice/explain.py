@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 from torchmatrix.advice.adviser import Adviser
 from torchmatrix.advice.applying import loss_of
+from torchmatrix.advice.causes import Cause, gpu_causes
 from torchmatrix.advice.check import check
 from torchmatrix.advice.installing import pip_command
 from torchmatrix.advice.obstacles import built_for
 from torchmatrix.advice.outlook import Forecaster
 from torchmatrix.catalogue.hazards import load_hazards
-from torchmatrix.catalogue.names import NameHistory, load_names
+from torchmatrix.catalogue.names import MISSING, NameHistory, load_names
 from torchmatrix.catalogue.releases import load_catalogue, version_of
 from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.matrix.known_issues import KnownIssue
@@ -23,19 +24,7 @@ from torchmatrix.readers.listing import INSTALL_LOG
 
 # How well a cause fits. Versions in the text that bear it out add one.
 _GENERAL, _NAMED, _PARTICULAR = 0, 2, 4
-
-
-@dataclass(frozen=True)
-class Cause:
-    kind: str  # "hazard", "companion", "known-issue", "name" or "install"
-    title: str
-    cause: str
-    versions: Sequence[Condition]  # those that have the fault: any one of these sets of ranges
-    mend: str
-    command: str = ""
-    confirmed: bool = False  # the versions in the text are among them
-    link: str = ""
-    known_issue: str = ""
+_DAMAGED = re.compile(r"Unsupported operand \d+|invalid load key|failed finding central directory|Ran out of input")
 
 
 @dataclass(frozen=True)
@@ -47,6 +36,9 @@ class Explained:
 def explain(adviser: Adviser, error: PastedError) -> Explained:
     explainer = _Explainer(adviser, error)
     found = [*explainer.hazards(), *explainer.known_issues(), *explainer.names(), *explainer.failed_install()]
+    found += [(_PARTICULAR if each.confirmed else _NAMED, each) for each in gpu_causes(error, adviser.question.gpu)]
+    if _DAMAGED.search(error.text):  # switching weights_only off would not help, and would run whatever the file holds
+        found = [each for each in found if "weights_only" not in each[1].mend + each[1].cause]
     ranked = [cause for _, cause in sorted(found, key=lambda each: -each[0] - each[1].confirmed)]
     causes = (
         next(cause for cause in ranked if cause.title == title) for title in {each.title: None for each in ranked}
@@ -91,7 +83,7 @@ class _Explainer:
             histories = index.along(missing.name) if missing.has_its_path else index.ending_with(missing.name)
             fitting = (each for each in histories if missing.has_its_path or self._may_be_from(each, missing))
             likeliest = sorted(fitting, key=lambda each: not self._error.shows(each.package))
-            if cause := next(filter(None, map(self._of_name, likeliest)), None):
+            if cause := next(filter(None, (self._of_name(each, missing) for each in likeliest)), None):
                 yield _NAMED, cause
 
     def failed_install(self) -> Iterator[tuple[int, Cause]]:
@@ -119,7 +111,7 @@ class _Explainer:
         kind, command = "companion" if hazard.companion else "hazard", pip_command(add) if add else ""
         return Cause(kind, hazard.title, hazard.cause, possible, mend, command, confirmed, hazard.link, hazard.id)
 
-    def _of_name(self, history: NameHistory) -> Cause | None:
+    def _of_name(self, history: NameHistory, missing: Missing) -> Cause | None:
         root = history.name.partition(".")[0].replace("_", "-")
         package = root if root in self._adviser.matrix.names_of(history.package) else history.package
         version = self._versions.get(package, "")
@@ -128,8 +120,23 @@ class _Explainer:
         removed, added = history.removed_in(version), history.added_after(version)
         if not removed and not added:
             return None
-        title, cause, mend = loss_of(history, package, version)
+        title, cause, _ = loss_of(history, package, version)
+        # Without a version, a name that came and went may be missing on either side.
+        both = removed and added and not version and history.marks[0] == MISSING
         faulty, wanted = (f">={removed}", f"<{removed}") if removed else (f"<{added}", f">={added}")
+        if both:
+            title, cause = (
+                f"{history.shown} exists only from {package} {added}, and before {removed}",
+                "Your release is older or newer.",
+            )
+            faulty, wanted = f"<{added}|>={removed}", f">={added},<{removed}"
+        # A wrapper of the package's own, or of torch's, may stand between the caller and the error.
+        own = self._modules_of([package]) | {"torch"}
+        caller = next((each for each in reversed(missing.frames) if each not in own), "").replace("_", "-")
+        mend = f"Stop using it, or install '{package}{wanted}'."
+        if caller:
+            cause += f" It is {caller} that uses it, and not your code."
+            mend = f"Install '{package}{wanted}', or a release of {caller} that is made for your {package}."
         return Cause("name", title, cause, [{package: faulty}], mend, pip_command([package + wanted]), bool(version))
 
     def _may_be_from(self, history: NameHistory, missing: Missing) -> bool:
@@ -161,11 +168,13 @@ class _Explainer:
         return self._was_raised_in(names) if any(self._error.frames) else any(map(self._error.shows, names))
 
     def _was_raised_in(self, packages: Sequence[str]) -> bool:
-        """In their own code, or in torch's when they called it."""
+        """In their own code, or in torch's when they called it. A lazy import may raise that error again."""
+        modules = self._modules_of(packages)
+        return not modules.isdisjoint([*self._error.raisers, *self._error.frames[-1:]])
+
+    def _modules_of(self, packages: Sequence[str]) -> set[str]:
         modules = {other.replace("-", "_") for name in packages for other in self._adviser.matrix.names_of(name)}
-        modules |= {"lightning_fabric", "lightning_lite"} if "lightning" in modules else set()
-        frames = [each for each in self._error.frames if each != "torch" or "torch" in modules]
-        return bool(frames) and frames[-1] in modules
+        return modules | ({"lightning_fabric", "lightning_lite"} if "lightning" in modules else set())
 
 
 def _needs_versions(issue: KnownIssue) -> bool:

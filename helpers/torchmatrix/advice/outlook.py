@@ -134,10 +134,7 @@ class Forecaster:
     def gpu_for(self, install: Install) -> UsersGpu | None:
         """The one that was asked about, or else that the stack shows. Who chose a build for the CPU means it."""
         shown = None if install.builds.get("torch") == "cpu" else self.stack.gpu
-        if not (asked := self.adviser.question.gpu) or not shown:
-            return asked or shown
-        card, driver = asked if asked.name else shown, asked if asked.driver else shown
-        return UsersGpu(card.name, card.capability, driver.driver, driver.newest_cuda)
+        return asked.over(shown) if (asked := self.adviser.question.gpu) else shown
 
     def _unless_numpy_is_held_back(self, hazards: Sequence[KnownIssue], listed: Mapping[str, str]) -> set[str]:
         """Old releases often limit NumPy, and nothing is known of one that the catalogue lacks."""

@@ -23,6 +23,11 @@ class UsersGpu:
     driver: str = ""  # in words, such as "driver 550.54"
     newest_cuda: int = 0  # the major version that the driver runs
 
+    def over(self, other: UsersGpu | None) -> UsersGpu:
+        """With the other's card or driver, where this one has none."""
+        card, driver = (self if known or not other else other for known in (self.name, self.driver))
+        return UsersGpu(card.name, card.capability, driver.driver, driver.newest_cuda)
+
     def __str__(self) -> str:
         card = f"{self.name} (sm_{self.capability})" if self.capability and "sm_" not in self.name else self.name
         return " with ".join(filter(None, [card, self.driver]))

@@ -162,6 +162,12 @@ def _evidence(answer: Answer, verbose: bool) -> Iterator[str]:
     runs = [run for part in answer.evidence for run in part.measured]
     no_gpu = " None of it ran on a GPU." if runs and not any(run.hardware.is_a_real_gpu for run in runs) else ""
     parts = [part for part in answer.evidence if part.ground is not Ground.NOTHING]
+    if tried := answer.installed:
+        steps = f"{count(tried.imports, 'import')} were tried{', and torch took a step' if tried.trained else ''}"
+        did = f"installed {count(tried.packages, 'package')}" if tried.packages else "could not install it"
+        yield f"Evidence: uv {did} on Python {tried.python}.{f' {steps}.' if tried.packages else ''}"
+        if not verbose:
+            return
     if verbose:
         yield from (f"Evidence for {label(part.asked)}: {_support(part, True)}." for part in parts)
         yield no_gpu
@@ -171,8 +177,8 @@ def _evidence(answer: Answer, verbose: bool) -> Iterator[str]:
         yield f"Evidence: {_support(parts[0], False)}."
     elif answer.problems:
         yield "Evidence: recorded faults, and what the packages declare. Just this stack has not run."
-    if answer.verdict is Verdict.UNKNOWN and answer.source:
-        yield "To measure this very stack, add --run."
+    if answer.verdict is Verdict.UNKNOWN and answer.source and not tried:
+        yield "To try this very file, add --install. To run the scenarios on it, add --run."
 
 
 def _support(part: Support, verbose: bool) -> str:

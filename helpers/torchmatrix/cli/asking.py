@@ -41,19 +41,16 @@ def _is_a_library(word: str) -> bool:
     return not capability_of(word) and word in ("torch", *load_matrix().distributions)
 
 
-def machine_options(command: _Command) -> _Command:
-    command = click.option("--driver", default="", metavar="VERSION", help="Your NVIDIA driver, such as 550.54.")(
-        command
-    )
-    named = "Your GPU, such as 'RTX 5090', V100 or sm_120. With no name, only results from real GPUs count."
-    return click.option("--gpu", metavar="[NAME]", help=named)(command)
+def machine_options(about_the_gpu: str) -> Callable[[_Command], _Command]:
+    driver = click.option("--driver", default="", metavar="VERSION", help="Your NVIDIA driver, such as 550.54.")
+    return lambda command: click.option("--gpu", metavar="NAME", help=about_the_gpu)(driver(command))
 
 
 def question_options(command: _Command) -> _Command:
     features = f"Let only these decide: {', '.join(FEATURES)}."
     for option in (
         click.option("-v", "--verbose", is_flag=True, help="Give all of the answer, and not one screen of it."),
-        machine_options,
+        machine_options("Your GPU, such as 'RTX 5090', V100 or sm_120. With no name, only real GPUs' results count."),
         click.option("--strict", is_flag=True, help="Let each known issue decide, unless it is a change on purpose."),
         click.option("--feature", "features", multiple=True, metavar="NAME", help=features),
     ):

@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from torchmatrix.advice.adviser import Adviser
+from torchmatrix.advice.answer import Answer
 from torchmatrix.advice.applying import SourceJudge, judge_source
 from torchmatrix.advice.archive import Archive
 from torchmatrix.advice.check import check
@@ -35,6 +36,9 @@ from torchmatrix.results.record import Result
 @click.option("--measured-only", is_flag=True, help="Answer unknown, unless just these versions ran.")
 @click.option("--python", default="", metavar="VERSION", help="The Python, where the file's markers need one.")
 @click.option("--extra", "extras", multiple=True, metavar="NAME", help="An extra or a group of a project file.")
+@click.option(
+    "--install", is_flag=True, help="Install the whole FILE, try its imports, and find the pins that mend it."
+)
 @click.option("--run", is_flag=True, help="Measure now: in place, or for a FILE in a new cell.")
 @click.option("--target", help="Where --run measures.  [default: cpu-2, or gpu-2 with --gpu]")
 @asking.archive_options
@@ -49,6 +53,7 @@ def command(
     sources: tuple[Path, ...],
     python: str,
     extras: tuple[str, ...],
+    install: bool,
     run: bool,
     target: str | None,
     results: tuple[Path, ...],
@@ -69,6 +74,8 @@ def command(
         raise BadInput("--python and --extra are for a file. Give one, or leave them out.")
     if target and (not run or (gpu == "" and not target.startswith("gpu"))):
         raise BadInput("--target says where --run measures. Add --run, and with --gpu choose a GPU target.")
+    if install and (run or file in (None, "-") or gpu == ""):
+        raise BadInput("--install takes a file or a project's folder, and neither --run nor a bare --gpu.")
     matrix = load_matrix()
     stack = read_environment(matrix) if file is None else read_file(matrix, file, python, extras)
     if run and results:
@@ -84,7 +91,8 @@ def command(
     elif run:
         where = (target or ("gpu-2" if gpu == "" else "cpu-2"), results[0] if results else paths.DEFAULT_RESULTS)
         fresh = judge.examine(Measured((_measure(forecaster, file is None, *where),)))
-    answer = check(forecaster, measured_only or bool(fresh and fresh.finding().doubt), fresh)
+    measured_only |= bool(fresh and fresh.finding().doubt)
+    answer = _install(forecaster) if install else check(forecaster, measured_only, fresh)
     if as_json:
         say_json(answer)
     else:
@@ -104,6 +112,15 @@ def _source(
         ) else None, []
     except BadInput as refusal:
         return None, [f"No source was read. {refusal}"]
+
+
+def _install(forecaster: Forecaster) -> Answer:
+    # Only --install needs these, and they are slow to import.
+    from torchmatrix.experiments.reviving.revive import check_by_installing
+    from torchmatrix.session.runner import Session
+
+    session = Session(forecaster.adviser.matrix, options.setup_for_commands(False), Notes())
+    return check_by_installing(session, forecaster)
 
 
 def _measure(forecaster: Forecaster, here: bool, target: str, results: Path) -> Result:

@@ -19,7 +19,7 @@ from torchmatrix.advice.explain import Explained, explain
 from torchmatrix.base.errors import Exit
 from torchmatrix.base.wording import label
 from torchmatrix.catalogue.releases import load_catalogue
-from torchmatrix.cli import options
+from torchmatrix.cli import asking, options
 from torchmatrix.cli.printing import say, say_json, say_line
 from torchmatrix.judge.judge import Judge
 from torchmatrix.matrix.definition import load_matrix
@@ -30,20 +30,22 @@ from torchmatrix.readers.pasted_text import as_text, opened
 
 @click.command("explain")
 @click.argument("file", default="-")
+@asking.machine_options("Your GPU, such as 'RTX 5090', V100 or sm_120, where the text does not show it.")
 @options.json_option
-def command(file: str, as_json: bool) -> None:
+def command(file: str, gpu: str | None, driver: str, as_json: bool) -> None:
     """Name the version fault behind a traceback or a bug report, and its mend.
 
     Without FILE it reads standard input. A pipe is read to its end, and shown on standard error as it comes.
 
     Exit status: 0, a cause was found; 2, bad input; 3, the error is not known to be about versions.
     """
+    question = Question(gpu=asking.named_gpu(gpu, driver))
     source = "standard input" if file == "-" else file
     with opened(Path(file)) if file != "-" else contextlib.nullcontext(sys.stdin.buffer) as stream:
         text = as_text(excerpt(_chunks(stream.fileno())), source)
     matrix = load_matrix()
     error = read_error(matrix, text, source, {"torch", *matrix.distributions, *load_catalogue().names})
-    answer = explain(Adviser(Archive(Judge(matrix), ()), Question()), error)
+    answer = explain(Adviser(Archive(Judge(matrix), ()), question), error)
     if as_json:
         say_json(answer)
     else:

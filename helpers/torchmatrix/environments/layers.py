@@ -20,7 +20,7 @@ from torchmatrix.environments.scratch import scratch_folder
 from torchmatrix.environments.workspace import copy_around
 
 _INVENTORY = """
-import importlib.metadata as m, json, os, platform, sys
+import importlib.metadata as m, json, os, pkgutil, platform, sys
 sys.path[:] = sys.argv[1:] + [entry for entry in sys.path if entry]
 def about(d):
     files = (line.split(",")[0] for line in (d.read_text("RECORD") or "").splitlines())
@@ -29,7 +29,9 @@ def about(d):
     return [d.metadata["Name"], d.version, sorted(names | set((d.read_text("top_level.txt") or "").split())), place]
 found = [about(d) for d in m.distributions() if d.metadata["Name"]]
 python = ["python", platform.python_version(), [], ""]
-print(json.dumps([[sys.executable, os.path.realpath(sys.prefix)], [python, *found]]))
+own = pkgutil.iter_modules([entry for entry in sys.path if "-packages" not in entry and entry not in sys.argv])
+standard = [*sys.builtin_module_names, *(module.name for module in own)]
+print(json.dumps([[sys.executable, os.path.realpath(sys.prefix), standard], [python, *found]]))
 """
 
 
@@ -48,6 +50,7 @@ class CellContents:
     places: Mapping[str, str]  # the folder that holds each one's module. An editable install has none
     python: Path  # the program itself, where a shim was asked
     prefix: str
+    standard: frozenset[str]  # the modules of the standard library
 
 
 def install_source(source: Source, python: Path, layer: Path, cache: Cache) -> None:
@@ -92,7 +95,7 @@ def inventory_of(python: Path, layers: Sequence[Path] = (), own: bool = False) -
     if done.returncode or not done.stdout.strip().endswith("]]"):
         said = first_line(done.stderr.strip().rpartition("\n")[2]) or "it gave no list of packages"
         raise BadInput(f"{python} is not a working Python of 3.8 or later: {said}. Give another environment.")
-    (program, prefix), listed = json.loads(done.stdout.splitlines()[-1])
+    (program, prefix, standard), listed = json.loads(done.stdout.splitlines()[-1])
     found = {canonicalize_name(name): rest for name, *rest in listed[::-1]}  # the first on the path wins
     return CellContents(
         versions={name: version for name, (version, _, _) in found.items()},
@@ -100,4 +103,5 @@ def inventory_of(python: Path, layers: Sequence[Path] = (), own: bool = False) -
         places={name: place for name, (_, _, place) in found.items() if place},
         python=Path(program),
         prefix=prefix,
+        standard=frozenset(standard),
     )

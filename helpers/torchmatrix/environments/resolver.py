@@ -128,9 +128,10 @@ class Resolver:
 
         return tuple(text for text in self._pins(cell) if fits(Requirement(text)))
 
-    def newest_fitting(self, python: str, wanted: Sequence[str]) -> dict[str, str]:
-        """The version of each package that a fresh install of these requirements would bring."""
-        return Lock("", self._compile(Cell(python, ""), wanted, [], None)).versions
+    def whole(self, python: str, wanted: Sequence[str], day: str = "") -> Lock:
+        """Just these requirements, with nothing added or set aside. With a `day`, as the index was then."""
+        options = [f"--exclude-newer={day}T23:59:59Z"] if day else []
+        return Lock("", self._compile(Cell(python, ""), wanted, options, None))
 
     def torch_alone(self, cell: Cell) -> Lock:
         """With nothing that torch does not declare."""

@@ -11,7 +11,9 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from torchmatrix.base.errors import BadInput
+from torchmatrix.catalogue.builds import NAME, UsersGpu
 from torchmatrix.matrix.definition import Matrix
+from torchmatrix.readers.gpus import gpu_in
 from torchmatrix.readers.logs import telling_lines
 from torchmatrix.readers.recognise import read_stack
 from torchmatrix.readers.stack import Stack
@@ -20,6 +22,10 @@ _LONGEST_LINE = 1000
 _PREFIX = re.compile(r"^(?:> ?|\[(?:rank|default) ?\d+\]: ?|E {3}|[│|] |\d{4}-\d\d-\d\dT[\d:.]+Z )+")
 _FRAME = re.compile(r'File "?([^",]+)"?(?:, line |:)\d+|^(\S+\.py):\d+(?::? in |: \w+$)|^(\S+\.py) in \w+\(')
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\](\w+)")
+_NOT_YET_AN_ERROR = re.compile(r"(Deprecat\w*|Future)Warning\b")
+_BUILD = re.compile(rf"\b(?:py)?torch(?: version)?\W{{1,4}}\d[\w.]*\+({NAME})", re.IGNORECASE)
+# Python names the file that it found. One outside the installed packages is the user's own, which hides the package.
+_HIDDEN = re.compile(r" \((?![^)]*(?:site|dist)-packages)(?![^)]*__init__\.py)[^)]*\.py\)")
 _MISSING = {
     "argument": re.compile(r"([\w.]+)\(\) got an unexpected keyword argument '(\w+)'"),
     "name": re.compile(
@@ -34,6 +40,7 @@ _MISSING = {
 class Missing:
     name: str  # such as torch._six, Trainer(gpus) or Trainer.tune
     has_its_path: bool
+    frames: tuple[str, ...] = ()  # the package of each frame that led to it. Empty for the user's own code
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,9 @@ class PastedError:
     versions: Mapping[str, str]
     missing: tuple[Missing, ...]  # the last error's first
     stack: Stack | None  # where it holds a list of packages
+    raisers: tuple[str, ...] = ()  # for each traceback, the package that raised its error, or that called torch
+    gpu: UsersGpu | None = None
+    build: str = ""  # of torch, such as cu121
 
     def shows(self, package: str) -> bool:
         """Under its own name, or any of which it is a part, as lightning is of pytorch_lightning."""
@@ -56,14 +66,30 @@ def read_error(matrix: Matrix, text: str, source: str, packages: Collection[str]
     kept = telling_lines(text)
     lines = [_PREFIX.sub("", line[:_LONGEST_LINE].strip()).strip(" │") for line in kept]
     lines = [re.sub("[\u2018\u2019]", "'", re.sub("[\u201c\u201d]", '"', line)) for line in lines]
+    lines = [line for line in lines if not _NOT_YET_AN_ERROR.search(line)]
     joined = " ".join(" ".join(lines).split())
     stack = None
     with contextlib.suppress(BadInput):  # the folder is one in which no include is found
         stack = read_stack(matrix, "\n".join(kept), source, Path("/dev/null"))
-    paths = (next(filter(None, found.groups())) for line in lines if (found := _FRAME.search(line)))
-    frames = tuple(found[1] if (found := _INSTALLED.search(path)) else "" for path in paths)
-    versions = {**_mentioned(joined, packages), **(_listed(stack) if stack and stack.resolved else {})}
-    return PastedError(joined, frames, versions, tuple(dict.fromkeys(reversed(list(_missing(joined))))), stack)
+    tracebacks = [each for each in re.split(r"Traceback \(most recent call last\)", "\n".join(lines)) if each.strip()]
+    frames = [_frames(each) for each in tracebacks]
+    missing = [each for own, part in zip(frames, tracebacks) for each in _missing(" ".join(part.split()), own)]
+    return PastedError(
+        text=joined,
+        frames=tuple(package for own in frames for package in own),
+        versions={**_mentioned(joined, packages), **(_listed(stack) if stack and stack.resolved else {})},
+        missing=tuple(dict.fromkeys(reversed(missing[-50:]))),
+        stack=stack,
+        raisers=tuple(next((each for each in own[::-1] if each != "torch"), "torch") for own in frames if own),
+        gpu=gpu_in("\n".join(kept)),
+        build=found[1].lower() if (found := _BUILD.search(joined)) else "",
+    )
+
+
+def _frames(traceback: str) -> tuple[str, ...]:
+    paths = (next(filter(None, found.groups())) for line in traceback.split("\n") if (found := _FRAME.search(line)))
+    of_packages = (path for path in paths if not re.search(r"^<frozen|importlib[/\\]__init__", path))
+    return tuple(found[1] if (found := _INSTALLED.search(path)) else "" for path in of_packages)
 
 
 def _listed(stack: Stack) -> dict[str, str]:
@@ -89,17 +115,18 @@ def _mentioned(text: str, packages: Collection[str]) -> dict[str, str]:
     return {name: max(own) for name, own in found.items() if all(f"{max(own)}.".startswith(f"{v}.") for v in own)}
 
 
-def _missing(text: str) -> Iterator[Missing]:
+def _missing(text: str, frames: tuple[str, ...]) -> Iterator[Missing]:
     found = sorted(((each.start(), kind, each) for kind, shape in _MISSING.items() for each in shape.finditer(text)))
     for start, kind, each in found[-50:]:
         if kind == "name":
             parts = (each["holder"], each["name"], each["module"], each["attribute"], each["path"])
-            yield Missing(".".join(filter(None, parts)), has_its_path=True)
+            if not _HIDDEN.match(text, each.end()) and not text.endswith("initialized ", 0, start):
+                yield Missing(".".join(filter(None, parts)), True, frames)
         elif kind == "member":
-            yield Missing(f"{each[1] or each[2]}.{each[3]}", has_its_path=False)
+            yield Missing(f"{each[1] or each[2]}.{each[3]}", False, frames)
         else:
             callee = each[1].removesuffix(".__init__")
             # Before Python 3.10 the error does not name the class, and the lines above it do.
             above = re.findall(r"\b([A-Z]\w+)(?:\.from_argparse_args)?\(", text[max(0, start - 1500) : start])
             for name in above[-3:] if callee == "__init__" else [callee]:
-                yield Missing(f"{name}({each[2]})", has_its_path=False)
+                yield Missing(f"{name}({each[2]})", False, frames)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,8 +55,8 @@ class WholeList:
         return f"{entry.name}{entry.extras}{entry.wanted}"
 
 
-def read_whole_list(path: Path) -> WholeList:
-    listing = Listing(["torch"], str(path), path.parent, everything=True)
+def read_whole_list(path: Path, extras: Collection[str] = ()) -> WholeList:
+    listing = Listing(["torch"], str(path), path.parent, extras, everything=True)
     read_into(listing, read_text(path))
     if "conda" in listing.kind:
         raise BadInput(f"{path} is {listing.kind}, which only conda installs. Create it, and give its folder.")

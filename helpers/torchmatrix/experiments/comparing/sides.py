@@ -195,7 +195,7 @@ def _settled(session: Session, file: str, python: str, wanted: list[str]) -> tup
     matrix, resolver = session.matrix, session.resolver
     exact, named = _exact(wanted), set(map(name_of, wanted))
     libraries = named & {*matrix.distributions}
-    found = exact if {"torch", *libraries} <= exact.keys() else resolver.newest_fitting(python, wanted)
+    found = exact if {"torch", *libraries} <= exact.keys() else resolver.whole(python, wanted).versions
     if "torch" not in found:
         raise BadInput(f"{file} names no torch, and nothing in it needs one. Add the torch that you use.")
     cell = matrix.cell({"python": python, **{name: found[name] for name in {"torch", *libraries} if name in found}})

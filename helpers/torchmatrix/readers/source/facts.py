@@ -24,6 +24,7 @@ class Mention:
     place: str  # file:line
     guarded: bool = False  # under a try, or a test of versions, so that it may never run
     only_imported: bool = False
+    at_the_top: bool = False  # outside every function, so that it runs as its file loads
 
 
 @dataclass(frozen=True)

@@ -147,7 +147,8 @@ class _Reader(ast.NodeVisitor):
         self._guards -= is_guard
 
     def _mention(self, name: str, node: ast.expr | ast.stmt, only_imported: bool = False) -> None:
-        self._facts.mentions.append(Mention(name, self._place(node.lineno), bool(self._guards), only_imported))
+        place, at_the_top = self._place(node.lineno), len(self._functions) == 1
+        self._facts.mentions.append(Mention(name, place, bool(self._guards), only_imported, at_the_top))
 
     def _name_of(self, node: ast.expr) -> str:
         """An object that an imported class has just made stands for that class. What is not known is "?"."""

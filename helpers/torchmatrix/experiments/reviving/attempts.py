@@ -1,0 +1,190 @@
+"""Installs a file's packages, and there imports what the project imports and takes a training step."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from torchmatrix.base import paths
+from torchmatrix.base.errors import MachineFault, Uninstallable
+from torchmatrix.catalogue.settings import load_settings
+from torchmatrix.environments.layers import CellContents, inventory_of
+from torchmatrix.experiments.additions import Additions, name_of
+from torchmatrix.experiments.installations import Installation, installed
+from torchmatrix.machine.blame import is_machine_fault
+from torchmatrix.matrix.cell import Cell
+from torchmatrix.readers.recognise import read_environment
+from torchmatrix.readers.source.facts import Facts
+from torchmatrix.readers.stack import Stack
+from torchmatrix.session.commands import CommandJob
+from torchmatrix.session.isolation.sandbox import Sandbox
+from torchmatrix.session.runner import Session
+
+INSTALL, STEP = "The install", "A training step"
+_SCRIPT = paths.PACKAGE / "inject" / "first_steps.py"
+_SECONDS = 900
+_WITHOUT_NUMPY = """
+import torch
+weight = torch.ones(2, requires_grad=True)
+weight.sum().backward()
+torch.optim.AdamW([weight]).step()
+"""
+# What a package needs of the machine as it loads: a system library, a screen, a GPU, a toolkit or the network.
+_OF_THE_MACHINE = re.compile(
+    r"\blib(?!torch|c10|cudart|cublas|cudnn|cusparse|nv)[\w+.-]+\.so[\d.]*: cannot open shared object|_?tkinter\b"
+    r"|cannot load library|library not found|DISPLAY|no NVIDIA driver|CUDA_HOME|libcuda\.so|0 active drivers"
+    r"|CUDA Setup failed|ffmpeg|Network is unreachable|name resolution|Read-only file system|[Oo]ffline ?[Mm]ode"
+)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    pins: tuple[str, ...]  # that were added to the file
+    versions: Mapping[str, str] = field(default_factory=dict)
+    failures: Mapping[str, str] = field(default_factory=dict)  # the title of each step that failed, and its traceback
+    untried: Mapping[str, str] = field(default_factory=dict)  # the same, where the machine is at fault
+    imports: int = 0
+    absent: Sequence[str] = ()  # modules that the source imports, and no package of the file has
+    holders: Mapping[str, str] = field(default_factory=dict)  # the package of each module
+    stack: Stack | None = None  # as it was installed
+
+
+class Attempter:
+    def __init__(
+        self, session: Session, sandbox: Sandbox, python: str, wanted: Additions, source: Facts | None
+    ) -> None:
+        self._session, self._sandbox, self._python, self._wanted, self._source = (
+            session,
+            sandbox,
+            python,
+            wanted,
+            source,
+        )
+        self._made: dict[frozenset[str], Attempt] = {}
+
+    @property
+    def count(self) -> int:
+        return len(self._made)
+
+    def versions_on(self, day: str) -> Mapping[str, str]:
+        """What the file gave that day, when every new environment also had setuptools. Empty if it gave nothing."""
+        try:
+            return self._session.resolver.whole(self._python, [*self._wanted.requirements, "setuptools"], day).versions
+        except Uninstallable:
+            return {}
+
+    def attempt(self, pins: Sequence[str] = ()) -> Attempt:
+        """A fresh install as of today, with these requirements added."""
+        if (key := frozenset(pins)) not in self._made:
+            added = f" with {', '.join(pins) if len(pins) < 5 else f'{len(pins)} pins'}" if pins else ""
+            self._session.listener.note(f"Installing and trying the file{added}, on Python {self._python}")
+            try:
+                self._made[key] = self._try(tuple(pins))
+            except Uninstallable as failure:
+                self._made[key] = Attempt(tuple(pins), failures={INSTALL: str(failure)})
+        return self._made[key]
+
+    def _try(self, pins: tuple[str, ...]) -> Attempt:
+        session = self._session
+        lock = session.resolver.whole(self._python, [*self._wanted.requirements, *pins])
+        installation = Installation(Cell(self._python, lock.versions.get("torch", "")), lock, self._wanted)
+        with installed(session, installation) as (python, code):
+            contents = inventory_of(python, code.layers)
+            holders = {module: name for name, modules in contents.modules.items() for module in modules}
+            imports, absent = self._imports(contents, holders)
+            job = CommandJob((), users_code=code, timeout=_SECONDS)
+            errors = self._run(python, job, {**imports, **_training(session, contents.versions, imports)})
+            stack = read_environment(session.matrix, python.parent.parent)
+        untried = {title: error for title, error in errors.items() if _is_the_machines(error)}
+        failures = {title: error for title, error in errors.items() if title not in untried}
+        return Attempt(pins, lock.versions, failures, untried, len(imports), absent, holders, stack)
+
+    def _imports(self, contents: CellContents, holders: Collection[str]) -> tuple[dict[str, str], list[str]]:
+        """The source's or, without any, each listed package's own module. With the modules that nothing provides."""
+        if self._source is None:
+            listed = map(name_of, self._wanted.requirements)
+            names = [module for name in listed for module in _main_modules(name, contents.modules.get(name, ()))]
+        else:
+            sure = (
+                each.name
+                for each in self._source.mentions
+                if each.only_imported and not each.guarded and each.at_the_top
+            )
+            names = sorted(name for name in {*sure} if name.partition(".")[0] not in self._source.own_modules)
+        # pkg_resources and distutils were always there once, so no file lists them.
+        there = [name for name in names if name.partition(".")[0] in {*holders, "pkg_resources", "distutils"}]
+        tops = {name.partition(".")[0] for name in names} - {name.partition(".")[0] for name in there}
+        return dict(map(_import_of, there)), sorted(tops - contents.standard)
+
+    def _run(self, python: Path, job: CommandJob, steps: Mapping[str, str]) -> dict[str, str]:
+        """The steps that failed. After one that ends the process, the rest run in another."""
+        folder, errors, waiting = self._sandbox.work / f"steps-{self.count}", dict[str, str](), dict(steps)
+        (folder / "empty").mkdir(parents=True)
+        while waiting:
+            (folder / "steps.json").write_text(json.dumps(waiting))
+            (said := folder / "said.json").write_text("")
+            command = (str(python), "-c", _SCRIPT.read_text(), str(folder / "steps.json"), str(said))
+            own = dataclasses.replace(job, command=command, log=folder / "log", cwd=folder / "empty")
+            with self._sandbox.around(own, [folder]) as (isolated, _):
+                ended = self._session.run_command(python, isolated)
+            reached = dict(map(json.loads, said.read_text().splitlines()))
+            if not reached or ended.blames_machine or ended.status is None:
+                raise MachineFault(f"The trial says nothing about the file: {ended.complaint}. Run it again.")
+            errors |= {
+                title: f"Crash: {ended.complaint}" if error is None else error for title, error in reached.items()
+            }
+            waiting = {title: code for title, code in waiting.items() if title not in reached}
+        return {title: error for title, error in errors.items() if error}
+
+
+def last_line(error: str) -> str:
+    """Of a traceback, the exception. Of uv's complaint, its words."""
+    raised = re.findall(r"^\s*((?:\w+\.)*\w*(?:Error|Exception)\b.*(?:\n[^\s].*)?)", error, re.MULTILINE)
+    return re.sub(r" \(/[^()]*\)", "", " ".join((raised[-1] if raised else error).split()))[:300]
+
+
+def _training(session: Session, versions: Mapping[str, str], imports: Collection[str]) -> dict[str, str]:
+    """With the catalogue's probes of torch, and of each library that is imported."""
+    probes, steps = load_settings().probes, {}
+    for name, module in [("torch", "torch"), *_libraries(session)]:
+        if (
+            name in versions
+            and name in probes
+            and (name == "torch" or any(re.match(rf"\w+ {module}\b", each) for each in imports))
+        ):
+            code = probes[probes[name].like or name].code.replace("{module}", module)
+            if name == "torch":
+                steps[STEP] = code if "numpy" in versions else _WITHOUT_NUMPY
+            else:
+                steps[f"{STEP} with {name}"] = code
+    return steps
+
+
+def _import_of(name: str) -> tuple[str, str]:
+    """A title and its code. The source does not say whether the last part is a module."""
+    holder, _, last = name.rpartition(".")
+    if not holder:
+        return f"import {name}", f"import {name}"
+    statement = f"from {holder} import {last}"
+    return statement, f"import sys, {holder}\nif '{name}' not in sys.modules: {statement}"
+
+
+def _libraries(session: Session) -> Iterator[tuple[str, str]]:
+    for name, library in session.matrix.distributions.items():
+        yield name, library.imports[name][0].partition(".")[0]
+
+
+def _main_modules(package: str, modules: Sequence[str]) -> list[str]:
+    """Some packages also install their tests and tools, under names of their own."""
+    public = [each for each in modules if re.fullmatch(r"[A-Za-z]\w*", each)]
+    return [each for each in public if canonicalize_name(each) == package] or public[: len(public) == 1]
+
+
+def _is_the_machines(error: str) -> bool:
+    return bool(_OF_THE_MACHINE.search(last_line(error))) or is_machine_fault(last_line(error))
