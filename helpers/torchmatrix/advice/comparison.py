@@ -81,7 +81,7 @@ def compare(adviser: Adviser, old: Examination, new: Examination, readers: Seque
     passed, passes = ({id_ for id_, each in side.items() if each.agreed} for side in (before, after))
     ran = [{id_ for id_, each in side.items() if each.outcome.ran} for side in (before, after)]
     lacked, lacks = ({id_ for id_, s in side.items() if s.outcome is Outcome.UNSUPPORTED} for side in (before, after))
-    newly_faulty = [flaw for flaw in has.values() if flaw.scenarios and {*flaw.scenarios} <= lacked]
+    newly_faulty = [flaw for flaw in has.values() if flaw.scenarios and {*flaw.scenarios} <= before.keys() - ran[0]]
     newly_faulty = [flaw for flaw in newly_faulty if flaw.name not in had]
     breaks = [
         flaw

@@ -6,11 +6,10 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-
-from filelock import FileLock
 
 from torchmatrix.base.errors import BadInput
 from torchmatrix.matrix.text import decoded
@@ -94,7 +93,7 @@ class LockFolder:
             "extra_pins": lock.extra_pins,
             **({"uninstallable": lock.uninstallable} if lock.uninstallable else {}),
         }
-        with FileLock(self.folder / ".writing"):
+        with self._writing():
             self.__dict__.pop("_hashes", None)  # another run may have added to the file
             # The resolver lists only the files that fit a cell's Python, so a release's hashes grow cell by cell.
             grown = {pin: tuple(sorted({*found, *self._hashes.get(pin, ())})) for pin, found in lock.hashes.items()}
@@ -103,10 +102,15 @@ class LockFolder:
             write_atomically(self._path(name), "\n".join([f"# {json.dumps(header)}", *sorted(lock.hashes), ""]))
         return Lock(lock.inputs, grown, lock.declared, lock.extra_pins, lock.uninstallable)
 
+    def _writing(self) -> AbstractContextManager[object]:
+        from filelock import FileLock  # slow to import, and `check` only reads
+
+        return FileLock(self.folder / ".writing")
+
     def keep_only(self, names: Iterable[str]) -> None:
         """Removes the locks that this release wrote for other cells, and the hashes that no lock uses."""
         wanted = {self._path(name) for name in names}
-        with FileLock(self.folder / ".writing"):
+        with self._writing():
             for path in set(self.folder.glob("cells/*.txt")) - wanted:
                 if path.read_bytes().startswith(f'# {{"format": {FORMAT}, "inputs"'.encode()):
                     path.unlink()
