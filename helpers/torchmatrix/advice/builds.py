@@ -52,7 +52,7 @@ def unsuited(torch: str, build: Build, gpu: UsersGpu) -> Flaw | None:
     if not build.runs_with_driver(gpu):
         oldest = load_builds().drivers.get(str(build.cuda), "later")
         return Flaw(
-            f"{named} needs a newer driver than {gpu.driver}",
+            f"{named} is too new for {gpu.driver}",
             f"It is built for CUDA {build.cuda}, which needs driver {oldest} or later.",
             f"Upgrade the driver to {oldest}, or install a build for CUDA {gpu.newest_cuda}.",
             known_issue="driver-too-old",

@@ -43,7 +43,10 @@ class NameHistory:
         """The series, such as 2.0, that removed it: the last such, or the last up to `version`. Empty if none."""
         place = self._place(version) if version else None
         marks = self.marks if place is None else self.marks[: place + 1]
-        return self._series(marks.rfind(PRESENT) + 1) if PRESENT in marks and marks[-1] != PRESENT else ""
+        after = marks.rfind(PRESENT) + 1
+        if "(" in self.name and MISSING in marks[after:]:  # till then it was only deprecated, and still taken
+            after = marks.index(MISSING, after)
+        return self._series(after) if PRESENT in marks and marks[-1] != PRESENT else ""
 
     def added_after(self, version: str = "") -> str:
         """The series that added it: the first such, or the first after `version`. Empty if none."""
