@@ -46,7 +46,8 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
             raise MachineFault(f"{file} names an index that --install does not use. Configure it for pip or uv.")
         mended, day = _mended(attempter, today, days, expected) if today.failures else (None, "")
     answer = _answer_for(forecaster, today, expected)
-    notes = [*left_out, *_what_was_not_tried(today), *answer.notes]
+    absent = f"The source also imports {', '.join(today.absent[:8])}, which the file does not install."
+    notes = [*left_out, *([absent] if today.absent else []), *answer.notes]
     if mended:
         notes[:0] = [f"The mend's versions are those that the file gave on {day}."] if day else []
         notes[:0] = [f"{title} failed then too, and still does." for title in _distinct(mended)]
@@ -111,7 +112,8 @@ def _answer_for(forecaster: Forecaster, today: Attempt, expected: Answer) -> Ans
     told = {each.name for each in failed}
     rest = [each for each in answer.problems if each.known_issue not in {*of_imports, *told} and each.name not in told]
     problems = (*failed, *(rest if today.stack else ()))
-    doubts = [f"{STEP} could not be tried here: {last_line(today.untried[STEP])}"] if STEP in today.untried else []
+    lacking = {last_line(error): title for title, error in reversed([*today.untried.items()])}
+    doubts = [f"`{title}` needs what this machine lacks: {line}" for line, title in lacking.items()]
     doubts += answer.doubts if adviser.question.features or adviser.question.strict else ()
     return dataclasses.replace(
         answer,
@@ -166,13 +168,6 @@ def _distinct(attempt: Attempt) -> list[str]:
     """The first step that gave each error."""
     by_error = {last_line(error): title for title, error in reversed([*attempt.failures.items()])}
     return [title for title in attempt.failures if title in by_error.values()]
-
-
-def _what_was_not_tried(attempt: Attempt) -> Iterator[str]:
-    for line, title in {last_line(error): title for title, error in attempt.untried.items()}.items():
-        yield f"`{title}` needs what this machine lacks: {line}"
-    if attempt.absent:
-        yield f"The source also imports {', '.join(attempt.absent[:8])}, which the file does not install."
 
 
 def _as_a_mend(session: Session, mended: Attempt, file: Path, python: str) -> Mend:

@@ -1,0 +1,126 @@
+"""`check --install`, with real installs from an index whose packages have moved on since the file was written."""
+
+import json
+import os
+import re
+import subprocess
+
+import pytest
+
+from toy_index import ToyIndex
+
+THEN, NOW = "2024-03-01", "2026-03-01"
+TORCH = """
+import types
+class Anything:
+    __init__ = lambda self, *arguments, **options: None
+    __call__ = __getattr__ = lambda self, *arguments, **options: self
+def __getattr__(name):
+    if name.startswith("__"): raise AttributeError(name)
+    return Anything()
+"""
+# Each release: its day, its code and what it requires.
+RELEASES = {
+    ("torch", "2.0.0"): (THEN, TORCH, []),
+    ("setuptools", "70.0"): (THEN, "", []),
+    ("tuner", "1.0"): (THEN, "from hub import download", ["hub", "paint", "quiet"]),
+    ("hub", "1.0"): (THEN, "download = 1", []),
+    ("hub", "2.0"): (NOW, "", []),
+    ("paint", "1.0"): (THEN, "", []),
+    ("paint", "2.0"): (NOW, "", []),
+    ("quiet", "1.0"): (THEN, "LIMIT = 1", []),
+    ("quiet", "2.0"): (NOW, "LIMIT = 0", []),
+    ("subtle", "1.0"): (THEN, "import quiet\nassert quiet.LIMIT, 'a fault that names nobody'", ["paint", "quiet"]),
+    ("screen", "1.0"): (THEN, "raise ImportError('libGL.so.1: cannot open shared object file')", []),
+    ("messy", "1.0"): (THEN, "import os; open(os.path.expanduser('~/dropped.txt'), 'w')", []),
+    ("hopeless", "1.0"): (THEN, "import os; os.abort()", []),
+}
+
+
+@pytest.fixture(scope="module")
+def dated_index(tmp_path_factory):
+    index = ToyIndex(tmp_path_factory.mktemp("dated"))
+    for file in [*index.folder.glob("torch/*.whl"), *index.folder.glob("setuptools/*.whl")]:
+        file.unlink()
+    for (name, version), (_, code, requires) in RELEASES.items():
+        index.add(name, version, {f"{name}/__init__.py": code}, requires)
+    for (name, version), (day, *_) in RELEASES.items():
+        page = index.folder / name / "index.html"
+        page.write_text(
+            re.sub(rf'(?=href="{name}-{version}-)', f'data-upload-time="{day}T00:00:00Z" ', page.read_text())
+        )
+    yield index
+    index.server.shutdown()
+
+
+@pytest.fixture
+def install(toy, dated_index):
+    def ask(requirements, source=None):
+        project = toy.folder("project")
+        (project / "requirements.txt").write_text(requirements.replace(" ", "\n"))
+        (project / "train.py").write_text(source or "")
+        target = "project" if source else "project/requirements.txt"
+        python = toy.requirements.joinpath("matrix.toml").read_text().partition('version = "')[2].partition('"')[0]
+        done = toy(
+            "check",
+            target,
+            "--install",
+            "--json",
+            "--no-published",
+            f"--python={python}",
+            PIP_INDEX_URL=dated_index.url,
+            HOME=str(project),
+        )
+        assert "{" in done.stdout, done.stdout
+        return {**json.loads(done.stdout[done.stdout.index("{") :]), "status": done.returncode}
+
+    return ask
+
+
+def test_a_dependency_that_moved_on_is_pinned_to_its_day_and_nothing_else_is(install):
+    answer = install("torch==2.0.0 tuner==1.0", "import os, torch, tuner, unlisted")
+
+    assert (answer["status"], answer["basis"], answer["mend"]["changes"]) == (1, "measured", ["hub==1.0"])
+    (problem,) = answer["problems"]
+    assert "cannot import name 'download'" in problem["title"] and problem["where"] == ["project/train.py:1"]
+    assert any("also imports unlisted," in note for note in answer["notes"])
+    assert install("torch==2.0.0 tuner==1.0 hub==1.0")["verdict"] == "works"
+
+
+def test_a_cause_that_no_error_names_is_found_by_halves(install):
+    assert install("torch==2.0.0 subtle==1.0 tuner==1.0")["mend"]["changes"] in (
+        ["hub==1.0", "quiet==1.0"],
+        ["quiet==1.0", "hub==1.0"],
+    )
+
+
+def test_a_file_with_no_pin_is_dated_by_its_last_commit(install, toy):
+    assert install("torch tuner")["mend"] is None
+    dated = {**os.environ, "GIT_COMMITTER_DATE": "2024-06-01T12:00:00Z"}
+    git = "git init -q && git add . && git -c user.name=A -c user.email=a@example.invalid commit -qm First"
+    subprocess.run(git, shell=True, cwd=toy.root / "project", env=dated, check=True)
+
+    assert install("torch tuner")["mend"]["changes"] == ["hub==1.0"]
+
+
+def test_only_what_the_source_surely_imports_is_tried(install):
+    answer = install("torch==2.0.0 tuner==1.0", "import torch\ntry:\n import tuner\nexcept ImportError:\n pass")
+
+    assert (answer["verdict"], answer["installed"]["imports"], answer["installed"]["trained"]) == ("works", 1, True)
+
+
+def test_the_machines_lack_is_not_the_files_and_nothing_is_written(install, toy):
+    answer = install("torch==2.0.0 screen messy")
+
+    assert answer["problems"] == [] and "`import screen` needs what this machine lacks" in answer["doubts"][0]
+    assert answer["verdict"] == "unknown" and not (toy.root / "project/dropped.txt").exists()
+
+
+@pytest.mark.parametrize(
+    ("requirements", "words"),
+    [("hopeless==1.0 torch==2.0.0", "import hopeless fails"), ("torch==2.0.0 hub==3", "The install fails")],
+)
+def test_what_never_worked_is_broken_and_gets_no_mend(install, requirements, words):
+    answer = install(requirements)
+
+    assert (answer["status"], answer["mend"]) == (1, None) and words in answer["problems"][0]["title"]

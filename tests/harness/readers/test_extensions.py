@@ -1,0 +1,75 @@
+"""Compiled extensions are held to what the real loader does with them."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+OLD, NEW = "_ZN3c103addEi", "_ZN3c103addEl"  # c10::add(int), and c10::add(long)
+
+
+class Environment:
+    def __init__(self, root):
+        self.root, self.site = root, root / "lib/python3.11/site-packages"
+        self.site.mkdir(parents=True)
+        (root / "pyvenv.cfg").write_text("")
+        self.libraries = self.site / "torch/lib"
+        self.add("torch", "2.5.1", {"lib/libc10.so": (f"void {NEW}(void) {{}}", [])})
+
+    def add(self, name, version, objects):
+        for file, (code, needs) in objects.items():
+            (path := self.site / name / file).parent.mkdir(parents=True, exist_ok=True)
+            linked = [
+                "-Wl,--no-as-needed",
+                *map(str, needs),
+                f"-Wl,-soname,{path.name}",
+                f"-Wl,-rpath,{self.libraries}",
+            ]
+            subprocess.run(
+                ["cc", "-shared", "-fPIC", "-o", path, "-xc", "-", "-xnone", *linked], input=code, text=True, check=True
+            )
+        (info := self.site / f"{name}-{version}.dist-info").mkdir()
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+        (info / "RECORD").write_text("".join(f"{name}/{file},,\n" for file in objects))
+
+    def loads(self, file):
+        code = f"import ctypes, os; ctypes.CDLL({str(self.site / file)!r}, os.RTLD_NOW)"
+        return subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("declaration", "other_cuda", "fits"),
+    [
+        (f"void {NEW}(void); void use(void) {{ {NEW}(); }}", False, True),
+        (f"void {OLD}(void); void use(void) {{ {OLD}(); }}", False, False),
+        (f"__attribute__((weak)) void {OLD}(void); void use(void) {{ {OLD}(); }}", False, True),
+        (f"void {NEW}(void); void use(void) {{ {NEW}(); }}", True, False),
+    ],
+    ids=["same-torch", "another-torch", "optional-symbol", "another-cuda"],
+)
+def test_an_unknown_packages_extension_is_judged_as_the_loader_would(ask, tmp_path, declaration, other_cuda, fits):
+    environment = Environment(tmp_path / "venv")
+    environment.add("toolkit", "1", {"libcudart.so.9": ("", [])})
+    needs = [
+        environment.libraries / "libc10.so",
+        *([environment.site / "toolkit/libcudart.so.9"] if other_cuda else []),
+    ]
+    environment.add("speedy", "1.0", {"_C.so": (declaration, needs)})
+    for each in environment.site.glob("toolkit*"):
+        shutil.rmtree(each)
+
+    answer = ask.json("check", "venv")
+
+    assert environment.loads("speedy/_C.so") is fits
+    assert [each["title"].split()[0] for each in answer.problems] == ([] if fits else ["speedy"])
+    assert answer.verdict == ("works" if fits else "broken")
+
+
+def test_a_damaged_or_missing_file_is_no_verdict(ask, tmp_path):
+    environment = Environment(tmp_path / "venv")
+    environment.add("speedy", "1.0", {"a.so": ("", []), "b.so": ("", [])})
+    (environment.site / "speedy/a.so").write_bytes((environment.site / "speedy/a.so").read_bytes()[:100])
+    (environment.site / "speedy/b.so").unlink()
+
+    assert ask.json("check", "venv").problems == []
