@@ -24,6 +24,7 @@ from torchmatrix.readers.listing import INSTALL_LOG
 
 # How well a cause fits. Versions in the text that bear it out add one.
 _GENERAL, _NAMED, _PARTICULAR = 0, 2, 4
+_IMPORTED_AS = {"scikit-learn": "sklearn", "scikit-image": "skimage", "opencv-python": "cv2", "hydra-core": "hydra"}
 _DAMAGED = re.compile(r"Unsupported operand \d+|invalid load key|failed finding central directory|Ran out of input")
 
 
@@ -66,7 +67,9 @@ class _Explainer:
 
     def known_issues(self) -> Iterator[tuple[int, Cause]]:
         for issue in (
-            each for each in self._judge.issues if _needs_versions(each) and each.error.search(self._error.text)
+            each
+            for each in self._adviser.archive.issues.every
+            if _needs_versions(each) and each.error.search(self._error.text)
         ):
             possible = self._possible(issue.when)
             confirmed = self._is_confirmed(possible)
@@ -174,6 +177,7 @@ class _Explainer:
 
     def _modules_of(self, packages: Sequence[str]) -> set[str]:
         modules = {other.replace("-", "_") for name in packages for other in self._adviser.matrix.names_of(name)}
+        modules |= {_IMPORTED_AS[name] for name in packages if name in _IMPORTED_AS}
         return modules | ({"lightning_fabric", "lightning_lite"} if "lightning" in modules else set())
 
 
