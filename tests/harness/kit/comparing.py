@@ -5,7 +5,10 @@ import math
 import pytest
 import torch
 
+from torchmatrix.kit.colossalai.recipe import ZeroRecipe
+from torchmatrix.kit.colossalai.reference import require_dtype
 from torchmatrix.kit.compare import Training, assert_close, assert_same_on_every_rank, assert_same_training
+from torchmatrix.ranks.world import World
 from torchmatrix.results.record import Gap
 
 
@@ -70,3 +73,13 @@ def test_ranks_that_differ_from_rank_0(world):
 @pytest.mark.ranks(1)
 def test_a_failure_that_is_recorded(world):
     assert_same_training(*(Training(tensors(a=0), tensors(a=1), [1, loss, 3]) for loss in (0.5, 0.25)))
+
+
+def test_a_gpu_without_bf16_cannot_show_a_colossalai_recipe_in_bf16(monkeypatch):
+    world, recipe = World(0, 2, gpus=2), ZeroRecipe(dtype=torch.bfloat16)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (8, 0))
+    require_dtype(world, recipe)
+
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
+    with pytest.raises(pytest.skip.Exception, match="needs-hardware: needs native bf16"):
+        require_dtype(world, recipe)
