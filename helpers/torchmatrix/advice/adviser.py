@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from torchmatrix.advice.answer import Answer, Ground, Question, Support
 from torchmatrix.advice.applying import SourceJudge
@@ -59,6 +59,8 @@ class Adviser:
         question, runs = self.question, tuple(cell for part in parts for cell in part.exact)
         flaws, hazards = self.archive.issues.flaws_of(versions, runs, Hardware.CPU in question.hardware)
         deciding = {flaw.name: flaw for part in parts for flaw in part.problems}
+        for name in self._shown_harmless(parts, hazards):
+            flaws = {other: flaw for other, flaw in flaws.items() if other != name}
         problems, caveats = [], []
         for name, flaw in (deciding | flaws if deciding else flaws).items():
             flaw = self.source.marked(flaw) if self.source else flaw
@@ -70,6 +72,14 @@ class Adviser:
             elif asked:
                 caveats.append(flaw)
         return problems, caveats
+
+    def _shown_harmless(self, parts: Sequence[Part], hazards: Collection[str]) -> set[str]:
+        """A library may bring along a package that cannot be imported, and never import it. A run's lock shows that."""
+        archive, runs = self.archive, (run for part in parts for run in part.cells if hazards and run.overall.passed)
+        held = (
+            each for run in runs for each in archive.issues.hazards_in({**archive.came_along(run), **run.result.stack})
+        )
+        return {each.id for each in held if each.scenarios is None and not each.some_uses_only} & {*hazards}
 
     def _torch_alone(self, stack: Versions, parts: Sequence[Part]) -> list[Part]:
         """A feature that is torch's own has its scenarios only in the cell of torch alone."""

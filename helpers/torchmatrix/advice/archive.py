@@ -105,7 +105,7 @@ class Archive:
         return self._cells[key]
 
     def _came_along(self, run: Examination) -> dict[str, str]:
-        """The other libraries that a run's lock installed, as ColossalAI brings Accelerate."""
+        """The other packages that a run's lock installed, as ColossalAI brings Accelerate."""
         result = run.result
         name = Cell(
             result.python, result.stack["torch"], tuple(p for p in result.stack.items() if p[0] != "torch")
@@ -113,7 +113,7 @@ class Archive:
         lock = self._lock(name) if result.lock and key_of(result.stack) and "/" not in name else None
         own = {other for each in result.stack for other in self.matrix.names_of(each)}
         pins = lock.versions.items() if lock and lock.digest == result.lock else ()
-        return {name: version for name, version in pins if name in self.matrix.distributions and name not in own}
+        return {name: version for name, version in pins if name not in own}
 
     def beyond_declared(self, stack: Mapping[str, str]) -> dict[str, str]:
         """The libraries whose declared range leaves out this torch, with that range."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 
 from torchmatrix.catalogue import files
+from torchmatrix.catalogue.boundaries import load_boundaries
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.known_issues import KnownIssue
 from torchmatrix.matrix.ranges import ABSENT
@@ -57,11 +58,14 @@ def mispredicted(
     matrix: Matrix, probes: Probes, hazards: Sequence[KnownIssue], packages: Sequence[str]
 ) -> Iterator[str]:
     """Each failure that no hazard explains, and each success that one rules out. A conflict needs no hazard."""
+    importers = load_boundaries().keys()
     for name in probes.names:
         for probe in (each for each in probes.of(name) if "No solution found" not in each.error):
             versions = versions_of(name, probe, packages)
             holding = [hazard for hazard in hazards if hazard.affects(matrix, versions)]
-            if not probe.error and (stopping := [each for each in holding if not each.some_uses_only]):
+            # A package with boundaries may only have come along, and then the probe need not import it.
+            sure = (each for each in holding if not each.some_uses_only and each.packages[0] not in importers - {name})
+            if not probe.error and (stopping := list(sure)):
                 yield f"{probe.summary(name)}, though {stopping[0].id} holds"
             elif probe.error and not any(hazard.error.search(probe.error) for hazard in holding):
                 yield probe.summary(name)

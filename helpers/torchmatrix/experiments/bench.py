@@ -104,9 +104,9 @@ class Bench:
                 yield name, fitting[-1].version
 
     def _layer(self, name: str, version: str) -> str:
-        folder = self._work / f"{name}-{version}"
+        folder = self._work / f"{name}-{version}" / "site-packages"  # dill takes other folders for the user's own code
         if not folder.is_dir():
-            draft = folder.with_name(f"{folder.name}.draft")
+            draft = folder.with_name("draft")
             command = [
                 "pip",
                 "install",
