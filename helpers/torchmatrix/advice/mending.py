@@ -19,7 +19,7 @@ from torchmatrix.advice.outlook import Forecaster, Outlook
 from torchmatrix.advice.ranking import best
 from torchmatrix.catalogue.releases import Metadata
 from torchmatrix.judge.verdicts import Applies, Verdict
-from torchmatrix.matrix.ranges import ABSENT, admits, as_specifier, is_exact, overlaps, series
+from torchmatrix.matrix.ranges import ABSENT, admits, as_specifier, is_exact, lies_within, overlaps, series
 
 _MOST_TRIES = 25  # that keep torch, and as many again that move it
 _MOST_CHANGES = 8
@@ -170,7 +170,9 @@ class _Search:
                 added[each.name] = wanted[2:]
             elif not (is_exact(own) and admits(wanted, own)):
                 kept = own.split(",") if own and not is_exact(own) and overlaps(own, wanted) else []
-                added[each.name] = ",".join(dict.fromkeys(filter(None, [*kept, *wanted.split(",")])))
+                clauses = list(dict.fromkeys(filter(None, [*kept, *wanted.split(",")])))
+                needed = (one for one in clauses if not any(c != one and lies_within(c, one) for c in clauses))
+                added[each.name] = ",".join(needed) or wanted
         return added
 
     def _unproven(self, stack: Mapping[str, str]) -> Mapping[str, str] | None:

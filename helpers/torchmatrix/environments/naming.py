@@ -44,12 +44,14 @@ class _Surface:
     modules: set[str] = field(default_factory=set)
     words: dict[str, set[str]] = field(default_factory=dict)  # in the source of each module that was read
     stars: dict[str, set[str]] = field(default_factory=dict)  # from where each of those imports everything
+    lazy: set[str] = field(default_factory=set)  # modules that load their names late, from a list in their source
 
     def mark(self, name: str, is_a_module: bool) -> str:
         if name in self.names:
             return PRESENT
         holder, _, last = name.rpartition(".")
-        if is_a_module and holder in self.words and last not in self.words[holder]:  # so it is no alias either
+        listed = is_a_module or (holder in self.lazy and "(" not in name)
+        if listed and holder in self.words and last not in self.words[holder]:  # so it is no alias either
             return MISSING
         return MISSING if (name.partition("(")[0] + "(" if "(" in name else holder) in self.closed else UNSEEN
 
@@ -144,6 +146,8 @@ def _read(folder: Path, modules: dict[str, bool]) -> _Surface:
     for module in (each for top in loaded for each in _modules_in(top) if modules.get(each.path)):
         surface.words[module.path] = set(re.findall(r"\w+", module.source))
         surface.stars[module.path] = set(re.findall(r"from (\S+) import \*", module.source))
+        if re.search(r"_LazyModule\(|= _attach\(", module.source) and not surface.stars[module.path]:
+            surface.lazy.add(module.path)
         if not _MAKES_UP_NAMES.search(module.source):
             surface.closed.add(module.path)
         for name, member in list(module.members.items()):

@@ -11,6 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from packaging.specifiers import SpecifierSet
+
 from torchmatrix.base.errors import BadInput
 from torchmatrix.matrix.ranges import overlaps
 from torchmatrix.readers.conda import read_spec
@@ -132,7 +134,7 @@ def _begin(listing: Listing, image: str, stages: Mapping[str, _Stage], where: st
         stage.in_the_image = {"pip", "setuptools"} if overlaps("<3.12", f"=={version[0]}.*") else set()
     elif "pytorch/pytorch" in image and version:
         own.add_loose("torch", version[0], where)
-        own.add("torchvision", "", where)
+        own.entries.append(Entry("torchvision", SpecifierSet(), where, minor=True))
         build = f"cu{cuda[1]}{cuda[2]}" if (cuda := re.search(r"cuda(\d+)\.(\d)", tag)) else ""
         own.entries[:] = [dataclasses.replace(each, by_conda=True, build=build) for each in own.entries]
         stage.in_the_image |= {"numpy", "packaging", "six", "torchaudio"}

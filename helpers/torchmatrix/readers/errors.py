@@ -24,8 +24,8 @@ _FRAME = re.compile(r'File "?([^",]+)"?(?:, line |:)\d+|^(\S+\.py):\d+(?::? in |
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\](\w+)")
 _NOT_YET_AN_ERROR = re.compile(r"(Deprecat\w*|Future)Warning\b")
 _BUILD = re.compile(rf"\b(?:py)?torch(?: version)?\W{{1,4}}\d[\w.]*\+({NAME})", re.IGNORECASE)
-# Python names the file that it found. One outside the installed packages is the user's own, which hides the package.
-_HIDDEN = re.compile(r" \((?![^)]*(?:site|dist)-packages)(?![^)]*__init__\.py)[^)]*\.py\)")
+# A file or a folder of the user's own can hide a package. Python then names that file, or no place at all.
+_HIDDEN = re.compile(r"from '(\w+)' \((?:[^)]*[/\\]\1\.py|unknown location)\)|partially initialized module")
 _MISSING = {
     "argument": re.compile(r"([\w.]+)\(\) got an unexpected keyword argument '(\w+)'"),
     "name": re.compile(
@@ -120,7 +120,7 @@ def _missing(text: str, frames: tuple[str, ...]) -> Iterator[Missing]:
     for start, kind, each in found[-50:]:
         if kind == "name":
             parts = (each["holder"], each["name"], each["module"], each["attribute"], each["path"])
-            if not _HIDDEN.match(text, each.end()) and not text.endswith("initialized ", 0, start):
+            if not _HIDDEN.search(text, max(0, start - 30), each.end() + 300):
                 yield Missing(".".join(filter(None, parts)), True, frames)
         elif kind == "member":
             yield Missing(f"{each[1] or each[2]}.{each[3]}", False, frames)

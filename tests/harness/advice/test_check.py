@@ -3,7 +3,6 @@ import os
 import subprocess
 import sys
 import zipfile
-from types import SimpleNamespace
 
 import pytest
 
@@ -161,13 +160,13 @@ def test_a_package_that_is_not_listed_is_a_doubt_once_a_plain_install_is_seen_to
     assert [measured.check(f"{OLD} {more}").status for more in ("", "numpy<2", "numpy==2.2.6")] == [3, 0, 1]
 
 
-def test_a_package_that_the_current_environment_lacks_counts(measured, monkeypatch):
-    installed = {"torch": "2.5.1", "lightning": "2.1.4"}
-    monkeypatch.setattr(
-        "importlib.metadata.distributions",
-        lambda name: [SimpleNamespace(version=installed[name], read_text=lambda _: "")] if name in installed else [],
-    )
-    answer = measured.ask("check")
+def test_a_package_that_an_installed_environment_lacks_counts(measured):
+    (site := measured.root / "venv/lib/python3.10/site-packages").mkdir(parents=True)
+    (measured.root / "venv/pyvenv.cfg").write_text("")
+    for name, version in {"torch": "2.5.1", "lightning": "2.1.4"}.items():
+        (info := site / f"{name}-{version}.dist-info").mkdir()
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+    answer = measured.ask("check", "venv")
     assert (answer.status, answer.mend["changes"]) == (1, ["setuptools<81"])
 
 

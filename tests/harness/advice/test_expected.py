@@ -96,14 +96,15 @@ def test_a_report_may_leave_out_setuptools_but_not_mismatch_torchvision(ask):
 
     assert ask.json("check", ask.write("report.txt", report.format("0.20.1"))).verdict == "works"
     mismatched = ask.json("check", ask.write("report.txt", report.format("0.17.0")))
-    assert (mismatched.verdict, mismatched.mend["changes"]) == ("broken", ["torchvision==0.20.1"])
+    assert (mismatched.verdict, mismatched.mend["changes"]) == ("broken", ["torchvision==0.20.1+cu121"])
 
 
 def test_what_is_not_judged_is_named(ask):
     answer = ask.check("torch==2.5.1+rocm6.2 Flash_Attn==2.6.3 ray[tune] tqdm pywin32==306")
 
-    assert (answer.not_judged, answer.platforms) == (["flash-attn", "ray"], ["Windows", "ROCm"])
-    assert "Not judged: flash-attn, ray, Windows, ROCm." in ask.run("check", "stack.txt").text
+    assert (answer.not_judged, answer.platforms) == (["flash-attn", "ray", "pywin32"], ["Windows", "ROCm"])
+    text = ask.run("check", "stack.txt").text
+    assert "(covers 2 of 5 listed packages)" in text and "Not judged: Windows, ROCm, flash-attn, ray, pywin32." in text
 
 
 @pytest.mark.parametrize("torch", ["2.2.2", "2.3.1"])
@@ -212,3 +213,35 @@ def test_the_caveats_of_a_torch_that_is_broken_for_another_reason_break_no_other
     answer = ask.check(f"torch==2.1.2 colossalai==0.4.0 {OLD_PINS}")
 
     assert (answer.evidence[0]["ground"], answer.verdict) == ("other-torches", "works")
+
+
+@pytest.mark.parametrize(
+    ("stack", "words", "change"),
+    [
+        ("torch==2.5.1 transformers==5.0.0 peft==0.16.0", "HybridCache", "transformers<5.0"),
+        ("transformers==4.41.2 peft==0.15.2", "EncoderDecoderCache", "transformers>=4.43"),
+        ("torch==2.5.1 sentence-transformers==2.2.2", "cached_download", "huggingface-hub<0.26"),
+        ("torch==2.5.1 datasets==3.2.0 numpy<2", "refuses NumPy 1", "pyarrow<26"),
+        ("torch==2.5.1 scikit-learn==1.2.2", "compiled against NumPy 1", "numpy<2"),
+        ("torch==2.6.0 bitsandbytes==0.43.1", "triton.ops", "bitsandbytes>=0.45.1"),
+    ],
+)
+def test_a_break_between_the_packages_around_torch_is_found(ask, stack, words, change):
+    answer = ask.check(stack)
+
+    assert answer.verdict == "broken" and any(words in each["cause"] for each in answer.problems)
+    assert change in answer.mend["changes"]
+
+
+@pytest.mark.parametrize(
+    ("other", "verdict"),
+    [("tensorflow==2.14.1", "works"), ("gensim==4.3.3", "unknown"), ("gensim", "broken"), ("einops==0.7.0", "broken")],
+)
+def test_numpy_2_is_blamed_only_where_nothing_may_hold_it_back(ask, other, verdict):
+    assert ask.check(f"torch==2.2.2 numpy {other}").verdict == verdict
+
+
+def test_a_package_that_came_along_and_is_never_imported_breaks_nothing(ask):
+    answer = ask.check(f"torch==2.1.2 colossalai==0.4.0 {OLD_PINS}", "--python=3.10")
+
+    assert answer.install["versions"]["peft"] >= "0.14" and answer.verdict == "works"

@@ -16,7 +16,7 @@ FAULTS = {
         traceback(NO_PKG_RESOURCES, "lightning", "torchmetrics"),
         ["torchmetrics up to 0.11", "setuptools<81"],
     ),
-    "any other": (traceback(NO_PKG_RESOURCES, "librosa"), ["A package imports", "setuptools<81"]),
+    "any other": (traceback(NO_PKG_RESOURCES, "clip"), ["A package imports", "setuptools<81"]),
     "a removed module": (traceback("ModuleNotFoundError: No module named 'torch._six'", "apex"), ["'torch<2.0'"]),
     "a removed name": (
         traceback("ImportError: cannot import name 'DDPPlugin' from 'pytorch_lightning.plugins' (/env/x.py)"),
@@ -47,12 +47,36 @@ FAULTS = {
         traceback("RuntimeError: operator torchvision::nms does not exist") + "torch 2.4.1, torchvision 0.22.0",
         ["torchvision==0.19.1"],
     ),
+    "a name that a package imports": (
+        traceback("ImportError: cannot import name 'HybridCache' from 'transformers' (/env/x.py)", "peft")
+        + traceback("RuntimeError: Failed to import transformers.trainer", "trl", "transformers"),
+        ["peft 0.16.0 to 0.17.1", "transformers<5.0"],
+    ),
+    "the same name, in the user's own code": (
+        traceback("ImportError: cannot import name 'cached_download' from 'huggingface_hub' (/env/x.py)"),
+        ["Stop using it", "'huggingface-hub<0.26'"],
+    ),
+    "an argument that a package passes, deprecated before it was removed": (
+        traceback("TypeError: Trainer.__init__() got an unexpected keyword argument 'tokenizer'", "axolotl"),
+        ["removed in transformers 5.0", "It is axolotl that uses it", "a release of axolotl"],
+    ),
+    "an argument that came and went": (
+        traceback("TypeError: Accelerator.__init__() got an unexpected keyword argument 'use_seedable_sampler'"),
+        ["accelerate>=0.26,<1.0"],
+    ),
+    "an object in a checkpoint": (
+        traceback("UnpicklingError: Weights only load failed. Unsupported global: GLOBAL argparse.Namespace", "torch"),
+        ["weights_only"],
+    ),
     "a conflict in pip": (
         "The conflict is caused by:\n The user requested torch==2.4.1\n The user requested torchvision==0.16.0\n",
         ["torchvision==0.19.1"],
     ),
 }
 NO_FAULTS = {
+    "a damaged checkpoint": traceback("UnpicklingError: Weights only load failed. Unsupported operand 60", "lightning"),
+    "a hidden package": traceback("ImportError: cannot import name 'AdamW' from 'transformers' (/a/transformers.py)"),
+    "a deprecation": "DeprecationWarning: `Trainer.tune` was removed in v2.0 of the docs\n" + traceback("KeyError: 1"),
     "memory": traceback("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB", "lightning", "torch"),
     "shapes": traceback("RuntimeError: shape '[2, 3]' is invalid for input of size 5", "colossalai", "torch"),
     "a common error alone": traceback(NO_GRADIENT, "lightning", "torch"),

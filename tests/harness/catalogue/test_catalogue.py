@@ -16,6 +16,8 @@ from torchmatrix.environments.naming import refresh_names
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.known_issues import load_known_issues
 from torchmatrix.matrix.ranges import admits
+from toy_index import ToyIndex
+from toy_project import PYTHON
 
 NAMES, VERSIONS = "abc", ("1", "2", "3")
 RANGES = st.sampled_from(["", "<2", "<3", ">1", ">2", "==2", "!=2"])
@@ -102,3 +104,37 @@ def test_a_refresh_reads_requirements_and_names_from_a_real_index(toy, monkeypat
     assert load_catalogue().release("lightning", "1.4.0").requires == ("torch", "numpy<1")
     history = load_names(settings).history("lightning.double")
     assert (history.removed_in("1.3.0"), history.added_after("1.3.0")) == ("1.3", "1.4")
+
+
+def test_a_boundary_is_recorded_only_where_a_real_import_confirms_it(toy):
+    index = ToyIndex(toy.folder("index"))
+    index.add("hub", "1.0", {"hub/__init__.py": "def fetch(): pass\ndef keep(): pass"})
+    index.add("hub", "2.0", {"hub/__init__.py": "def fetch(): pass\nglobals()['ke' + 'ep'] = 1"})
+    index.add("hub", "3.0", {"hub/__init__.py": "globals()['ke' + 'ep'] = 1"})
+    for version, code in {
+        "1.0": "from hub import fetch, keep",
+        "1.1": "from hub import fetch",
+        "1.2": "import hub",
+    }.items():
+        index.add("tuner", version, {"tuner/__init__.py": "from .core import *", "tuner/core.py": code}, ["hub"])
+    for page in index.folder.glob("*/index.html"):
+        page.write_text(page.read_text().replace("<a ", '<a data-upload-time="2024-01-01T00:00:00Z" '))
+    (folder := toy.requirements / "catalogue").mkdir()
+    (folder / "hazards.toml").write_text("")
+    (folder / "probes.json").write_text('{"format": 1, "packages": {}}')
+    (folder / "boundaries.json").write_text('{"format": 1, "packages": {}}')
+    (folder / "settings.toml").write_text(
+        'companions = ["tuner"]\nothers = ["hub"]\nimports.hub = { since = "1" }\n'
+        'imports.tuner = { since = "1", modules = ["tuner"] }\n'
+        f'probe-torches = [{{ torch = "2.0.0", python = "{PYTHON}" }}]'
+    )
+    (toy.root / "stack.txt").write_text("torch==2.0.0\ntuner==1.1")
+
+    done = [
+        toy(*words, PIP_INDEX_URL=index.url) for words in (["update", "--catalogue"], ["probe"], ["check", "stack.txt"])
+    ]
+    index.server.shutdown()
+
+    assert [each.returncode for each in done] == [0, 0, 1], [each.stdout for each in done]
+    assert "tuner 1.0 with hub 2.0: unconfirmed: it imports" in done[1].stdout
+    assert "tuner 1.0 to 1.1 cannot be imported with hub from 3.0" in done[2].stdout

@@ -276,7 +276,7 @@ def test_ranges(content, expected):
     [
         ("", "is empty"),
         ("import torch\nprint(torch.__version__)", "names none of torch"),
-        ("fabric==3.2.2\ntorchaudio==2.1.0", "names none of torch"),
+        ("fabric==3.2.2\ntorchsummary==2.1.0", "names none of torch"),
         ("RUN pip install torch==2.1.2", "line 1 is a command"),
         ("torch==2.1.2; sys_platform == 'win32'", "for Linux"),
         ("torch==2.1.2\ntorch==2.2.0", "torch is given in ways that disagree.*line 1.*line 2"),

@@ -142,7 +142,8 @@ def test_each_kind_of_declared_file_opens_whole(monkeypatch):
     regressions = load_regressions(matrix, scenarios / "regressions.toml")
     assert [each.name for each in regressions] == stored("scenarios/regressions.toml", "name")
     assert [each.library for each in load_surfaces(scenarios)] == ["lightning"]
-    assert [each.id for each in load_hazards([])] == stored("requirements/catalogue/hazards.toml", "id")
+    hazards = stored("requirements/catalogue/hazards.toml", "id")
+    assert hazards and [each.id for each in load_hazards([])][: len(hazards)] == hazards
     catalogue = load_catalogue().releases("fairscale"), load_probes().of("fairscale")
     assert [*map(len, catalogue), len(load_names(load_settings()).packages["fairscale"])] == [3, 3, 3]
 

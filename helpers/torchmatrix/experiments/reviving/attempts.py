@@ -20,7 +20,7 @@ from torchmatrix.experiments.installations import Installation, installed
 from torchmatrix.machine.blame import is_machine_fault
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.readers.recognise import read_environment
-from torchmatrix.readers.source.facts import Facts
+from torchmatrix.readers.source.facts import Facts, Mention
 from torchmatrix.readers.stack import Stack
 from torchmatrix.session.commands import CommandJob
 from torchmatrix.session.isolation.sandbox import Sandbox
@@ -112,11 +112,10 @@ class Attempter:
             names = [module for name in listed for module in _main_modules(name, contents.modules.get(name, ()))]
         else:
             sure = (
-                each.name
-                for each in self._source.mentions
-                if each.only_imported and not each.guarded and each.at_the_top
+                each for each in self._source.mentions if each.only_imported and each.at_the_top and not each.guarded
             )
-            names = sorted(name for name in {*sure} if name.partition(".")[0] not in self._source.own_modules)
+            own = self._source.own_modules
+            names = sorted({each.name for each in sure if not _is_the_projects(each, own, holders)})
         # pkg_resources and distutils were always there once, so no file lists them.
         there = [name for name in names if name.partition(".")[0] in {*holders, "pkg_resources", "distutils"}]
         tops = {name.partition(".")[0] for name in names} - {name.partition(".")[0] for name in there}
@@ -164,6 +163,13 @@ def _training(session: Session, versions: Mapping[str, str], imports: Collection
             else:
                 steps[f"{STEP} with {name}"] = code
     return steps
+
+
+def _is_the_projects(imported: Mention, own_modules: Collection[str], holders: Collection[str]) -> bool:
+    """A module beside the importing file hides a package. A folder with no __init__.py only stands in for one."""
+    top, file = imported.name.partition(".")[0], Path(imported.place.partition(":")[0])
+    hides = any((file.parent / each).is_file() for each in (f"{top}.py", f"{top}/__init__.py"))
+    return top in own_modules or hides or (top not in holders and any((each / top).is_dir() for each in file.parents))
 
 
 def _import_of(name: str) -> tuple[str, str]:

@@ -33,6 +33,7 @@ def read_source(places: Sequence[Path]) -> Facts:
                 facts.unread.append(f"{file} ({cause})")
         folder = place if place.is_dir() else place.parent
         facts.own_modules |= {each.parent.name for each in folder.glob("*/__init__.py")}
+        facts.own_modules |= {each.stem for each in folder.glob("*.py")}
     return facts
 
 
