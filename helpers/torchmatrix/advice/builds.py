@@ -8,18 +8,16 @@ from packaging.version import Version
 
 from torchmatrix.advice.installing import BUILD, Changes, Install
 from torchmatrix.advice.obstacles import Obstacle
-from torchmatrix.catalogue.builds import Build, UsersGpu, builds_of, cuda_of, load_builds, releases_with
+from torchmatrix.catalogue.builds import Build, UsersGpu, builds_of, cuda_of, is_known, is_on_index, load_builds
 from torchmatrix.catalogue.releases import Catalogue
 from torchmatrix.judge.verdicts import Flaw
-from torchmatrix.matrix.ranges import admits, series
+from torchmatrix.matrix.ranges import series
 
 
 def build_named(catalogue: Catalogue, torch: str, name: str | None) -> Build | None:
     """An empty name stands for PyPI's build, and None for one that is not known."""
-    return next(
-        (each for each in builds_of(catalogue, torch) if (each.name == name if name else name == "" and each.on_pypi)),
-        None,
-    )
+    every = builds_of(catalogue, torch) if name is not None else []
+    return next((each for each in every if (each.name == name if name else each.on_pypi)), None)
 
 
 def build_for(catalogue: Catalogue, torch: str, gpu: UsersGpu) -> Build | None:
@@ -66,7 +64,7 @@ def from_builds(
     if not (torch := install.versions.get("torch")) or (name := install.builds.get("torch")) is None:
         return
     build = build_named(catalogue, torch, name)
-    if fresh and releases_with(name) and not any(admits(each, torch) for each in releases_with(name)):
+    if fresh and is_known(name) and not is_on_index(name, torch):
         others = [each for each in builds_of(catalogue, torch) if each.runs_on(gpu or UsersGpu())]
         others.sort(key=lambda each: each.cuda != cuda_of(name))
         flaw = Flaw(f"PyTorch's index {name} has no torch {torch}, so pip refuses this file")

@@ -124,18 +124,14 @@ class _Explainer:
         if not removed and not added:
             return None
         title, cause, _ = loss_of(history, package, version)
-        # Without a version, a name that came and went may be missing on either side.
-        both = removed and added and not version and history.marks[0] == MISSING
-        faulty, wanted = (f">={removed}", f"<{removed}") if removed else (f"<{added}", f">={added}")
-        if both:
-            title, cause = (
-                f"{history.shown} exists only from {package} {added}, and before {removed}",
-                "Your release is older or newer.",
-            )
-            faulty, wanted = f"<{added}|>={removed}", f">={added},<{removed}"
         # A wrapper of the package's own, or of torch's, may stand between the caller and the error.
         own = self._modules_of([package]) | {"torch"}
         caller = next((each for each in reversed(missing.frames) if each not in own), "").replace("_", "-")
+        faulty, wanted = (f">={removed}", f"<{removed}") if removed else (f"<{added}", f">={added}")
+        if removed and added and not version and history.marks[0] == MISSING:  # it came and went
+            faulty, wanted = f"<{added}|>={removed}", f">={added},<{removed}"
+            cause = f"{package} had it from {added}, so your release may also be older than that."
+            title = f"{history.shown} exists only from {package} {added}, and before {removed}" if caller else title
         mend = f"Stop using it, or install '{package}{wanted}'."
         if caller:
             cause += f" It is {caller} that uses it, and not your code."

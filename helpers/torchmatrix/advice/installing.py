@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,15 +10,16 @@ from dataclasses import dataclass, field
 from packaging.version import Version
 
 from torchmatrix.advice.archive import Archive
+from torchmatrix.advice.install_steps import AskedStep, build_of, take_steps
 from torchmatrix.base.errors import BadInput
 from torchmatrix.base.wording import count
 from torchmatrix.catalogue import builds
 from torchmatrix.catalogue.files import has_catalogue
 from torchmatrix.catalogue.releases import PYTHONS, Catalogue, Metadata, load_catalogue
-from torchmatrix.catalogue.resolving import Order, Resolution, resolve
+from torchmatrix.catalogue.resolving import Order, Resolution
 from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.matrix.ranges import ABSENT, admits, as_specifier, is_exact, lies_within, overlaps
-from torchmatrix.readers.listing import DOCKERFILE, FROZEN, INSTALL_LOG, LOCK, REPORT, Entry
+from torchmatrix.readers.listing import DOCKERFILE, FROZEN, INSTALL_LOG, LOCK, REPORT, Entry, InstallStep
 from torchmatrix.readers.stack import Stack, applies, in_order_of_use
 
 Changes = Mapping[str, str]  # a version or a range for each package, in place of what the stack has
@@ -74,79 +74,56 @@ class Installer:
         together = [name for name in asked if self.stack.resolved and is_exact(asked[name]) and name not in changes]
         lenient = not self.fresh or self.old_pip or python in OLD_PIP
         not_by_pip = {each.name for each in entries if each.by_conda or lenient}
-        limits = self._ranges([each for each in entries if each.constraint and each.name not in changes])
+        limits = self._ranges([each for each in entries if each.constraint])
         order = Order(
             wanted={name: as_specifier(wanted) for name, wanted in asked.items() if name not in unknown},
             extras={each.name: _extras(each) for each in entries if each.extras and not self.stack.resolved},
-            constraints={name: as_specifier(wanted) for name, wanted in limits.items()},
+            constraints={name: as_specifier(wanted) for name, wanted in {**limits, **changes}.items()},
             together=together,
             left_alone=unknown,
             not_by_pip=not_by_pip - {*changes},
         )
-        resolution, steps, replacements = self._step_by_step(order, entries, changes, build, python)
-        versions = {**self._absent(asked, unknown), **resolution.versions}
-        versions |= {name: each for name, each in asked.items() if is_exact(each) and not steps.get(name)}
+        taken = take_steps(self.catalogue, order, self._steps(order, entries, changes, build), python)
+        versions = {**self._absent(asked, unknown), **taken.resolution.versions}
+        versions |= {name: each for name, each in asked.items() if is_exact(each) and not taken.installed_by.get(name)}
         versions |= {"python": self.named_python if is_exact(self.named_python) else f"{python}.99"}
-        there = [name for name in self._compiled if versions.get(name, ABSENT) != ABSENT]
-        named = {name: self._build_of(name, versions, entries, steps) for name in there}
-        if build is not None or changes.keys() & {*there}:  # a mend installs them together
-            named = dict.fromkeys(there, named.get("torch") if build is None else build)
+        named = self._builds(entries, versions, taken.installed_by)
+        if build is not None or changes.keys() & named.keys():  # a mend installs them together
+            named = dict.fromkeys(named, named.get("torch") if build is None else build)
         known = {name: each for name, each in named.items() if each is not None}
-        return Install(order, resolution, versions, missing, known, replacements)
+        return Install(order, taken.resolution, versions, missing, known, taken.replacements)
 
-    def _step_by_step(
-        self, order: Order, entries: Sequence[Entry], changes: Changes, build: str | None, python: str
-    ) -> tuple[Resolution, dict[str, int], list[str]]:
-        """With the step that installed each package, and a sentence for each time that torch was replaced.
-
-        Each install of a Dockerfile keeps what is there if that fits, and replaces it otherwise.
-        """
-        asking = [each for each in entries if not each.constraint and each.name in order.wanted]
-        numbers = sorted({each.step for each in asking}) or [0]
-        picks: dict[str, Metadata] = {}
-        steps: dict[str, int] = {}
-        replacements = []
+    def _steps(
+        self, order: Order, entries: Sequence[Entry], changes: Changes, build: str | None
+    ) -> dict[int, AskedStep]:
+        """A change takes the place of its package's own line. The last step asks for what no line names."""
+        earlier = [] if "torch" in changes else self._listing.replaced
+        asking = [each for each in (*earlier, *entries) if not each.constraint and each.name in order.wanted]
+        numbers, steps = sorted({each.step for each in asking}) or [0], {}
+        unlisted = order.wanted.keys() - {each.name for each in asking}
         for number in numbers:
-            own, step = [each for each in asking if each.step == number], self._listing.steps[number]
-            wanted = {name: as_specifier(each) for name, each in {**self._ranges(own), **changes}.items()}
-            unlisted = order.wanted.keys() - {each.name for each in asking} if number == numbers[-1] else set()
-            names = {*unlisted, *(each.name for each in own)}
-            wanted = {name: wanted.get(name, each) for name, each in order.wanted.items() if name in names}
-            limits = {**order.constraints, **{name: as_specifier(each) for name, each in changes.items()}}
-            index = step.build if step.only_that_index and build is None else build or ""
-            held = (each.version for each in self.catalogue.releases("torch") if _is_on(index, each.version))
-            if index and (offered := [each for each in held if admits(wanted.get("torch", ""), each)]):
-                limits["torch"] = ",".join(filter(None, [limits.get("torch"), f">={offered[0]},<={offered[-1]}"]))
-            kept = {name: each.version for name, each in picks.items() if not (step.upgrades and name in wanted)}
-            asked = dataclasses.replace(order, wanted=wanted, constraints=limits, installed=kept)
-            if (done := resolve(self.catalogue, asked, python)).conflict or done.gave_up:
-                return done, {}, []
-            new = {name: each for name, each in done.picks.items() if picks.get(name) != each}
-            if "torch" in new and "torch" in picks:
-                replacements.append(
-                    f"{own[0].where} replaces torch {picks['torch'].version} with {new['torch'].version}."
-                )
-            picks, steps = picks | new, steps | dict.fromkeys(new, number)
-        return Resolution(python, picks), steps, replacements
+            own, options = [each for each in asking if each.step == number], self._listing.steps[number]
+            ranges = self._ranges(own) | dict.fromkeys(unlisted if number == numbers[-1] else (), "")
+            wanted = {name: as_specifier(changes.get(name, ranges[name])) for name in order.wanted if name in ranges}
+            if build is not None:
+                options = InstallStep(build, bool(build), options.upgrades)
+            steps[number] = AskedStep(options, wanted, own[0].where if own else "")
+        return steps
 
-    def _build_of(
-        self, name: str, versions: Mapping[str, str], entries: Sequence[Entry], steps: Mapping[str, int]
-    ) -> str | None:
-        """As its own line or the index says. None where that is not known, as for conda's or a vendor's."""
-        step, version = self._listing.steps[number := steps.get(name, 0)], versions[name]
-        own = [each for each in entries if each.name == name and (each.step == number or name not in steps)]
-        if named := next((each.build for each in own if each.build), ""):
-            return named if re.fullmatch(builds.NAME, named) else None
-        if any(each.by_conda or each.from_source for each in own) or Version(version).is_prerelease:
-            return None
-        if step.build and (step.only_that_index or _is_on(step.build, versions.get("torch", ABSENT))):
-            return step.build
-        of_torch = [each for each in entries if each.name == "torch"]
-        if name != "torch" and (
-            any(each.by_conda for each in of_torch) or (self.fresh and not self.stack.resolved and not number)
-        ):
-            return None  # it comes from wherever torch does, which the command line may say
-        return ""
+    def _builds(
+        self, entries: Sequence[Entry], versions: Mapping[str, str], steps: Mapping[str, int]
+    ) -> dict[str, str | None]:
+        """Of torch, and of each installed package that is compiled for it."""
+        found, torch = {}, versions.get("torch", ABSENT)
+        by_conda = any(each.by_conda for each in entries if each.name == "torch")
+        for name in (name for name in self._compiled if versions.get(name, ABSENT) != ABSENT):
+            number = steps.get(name, 0)
+            own = [each for each in entries if each.name == name and (each.step == number or name not in steps)]
+            build = build_of(own, self._listing.steps[number], versions[name], torch)
+            # It comes from wherever torch does: from conda, or from an index that only the command line names.
+            follows_torch = name != "torch" and (by_conda or not (self.stack.resolved or number))
+            found[name] = build or (None if follows_torch else build)
+        return found
 
     def listed(self, python: str) -> dict[str, str]:
         """What the stack itself says of each package."""
@@ -217,10 +194,6 @@ def pip_command(requirements: Sequence[str], build: str = "") -> str:
     return shlex.join(
         ["pip", "install", *requirements, *(["--extra-index-url", builds.index_of(build)] if build else [])]
     )
-
-
-def _is_on(index: str, torch: str) -> bool:
-    return any(admits(each, torch) for each in builds.releases_with(index))
 
 
 def _extras(entry: Entry) -> frozenset[str]:

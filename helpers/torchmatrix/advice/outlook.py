@@ -58,7 +58,7 @@ class Forecaster:
     def outlook(self, changes: Changes, python: str = "", run: Examination | None = None) -> Outlook:
         """For the stack with these changes. `run` is a run of this very stack, which shows what gets installed."""
         install = self.installer.install(changes, python) if python else self._on_the_likeliest_python(changes)
-        gpu, changed = self.gpu_for(install), {*changes}
+        changed = {*changes}
         changes = {name: wanted for name, wanted in changes.items() if name != BUILD}
         if install.resolution.conflict and (self.installer.fresh or changes) and not run:
             several = len(self.installer.pythons) > 1 and not python
@@ -83,16 +83,9 @@ class Forecaster:
         hazards = self.adviser.archive.issues.hazards_in(versions)
         told = {flaw.known_issue for flaw in answer.problems}
         source = self.adviser.source
-        companions = list(from_companions(self.catalogue, self._companions, versions))
-        builds = list(
-            from_builds(self.catalogue, install, self._companions, gpu, self.installer.fresh or bool(changed))
-        )
-        told_of = {name for each in (*companions, *builds) for way in (each.ways, *each.instead) for name in way}
-        reinstalled = {*changed, *told_of, *(self._companions if BUILD in changed else ())}
-        misfits = {name: why for name, why in self.stack.misfits.items() if name not in reinstalled}
         obstacles = [
             *([from_system(place)] if (place := self.stack.listing.without_glibc) else []),
-            *builds,
+            *self._of_compiled_code(install, versions, changed),
             *from_compromised(self._matrix, {**self.stack.exact, **changes}),
             *(
                 from_hazard(self._matrix, each, versions)
@@ -100,8 +93,6 @@ class Forecaster:
                 if each.id in told or not stack or each.in_the_build or "python" in each.packages  # an assumed one
                 if self.installer.fresh or not each.in_the_build
             ),
-            *companions,
-            *from_extensions(misfits, versions.get("torch", "")),
             *(source.obstacles(versions, self._matrix.names_of) if source else ()),
         ]
         doubts = [] if run else [*self.stack.doubts, *self._doubts(install, stack)]
@@ -130,6 +121,19 @@ class Forecaster:
             notes=tuple(pin.text for pin in pins if not pin.is_a_doubt and not problems),
         )
         return Outlook(answer, install, [*obstacles, *(pin.as_an_obstacle() for pin in pins if pin.is_a_doubt)])
+
+    def _of_compiled_code(self, install: Install, versions: Mapping[str, str], changed: set[str]) -> list[Obstacle]:
+        """torch's build must suit the GPU, and all that is compiled for torch must suit that build."""
+        to_install = self.installer.fresh or bool(changed)
+        known = [
+            *from_builds(self.catalogue, install, self._companions, self.gpu_for(install), to_install),
+            *from_companions(self.catalogue, self._companions, versions),
+        ]
+        # Where the catalogue tells of a package, or a mend installs it again, its files have no more to say.
+        settled = {name for each in known for way in (each.ways, *each.instead) for name in way} | changed
+        settled |= {*self._companions} if BUILD in changed else set()
+        misfits = {name: why for name, why in self.stack.misfits.items() if name not in settled}
+        return [*known, *from_extensions(misfits, versions.get("torch", ""))]
 
     def gpu_for(self, install: Install) -> UsersGpu | None:
         """The one that was asked about, or else that the stack shows. Who chose a build for the CPU means it."""

@@ -78,9 +78,13 @@ def builds_of(catalogue: Catalogue, torch: str) -> list[Build]:
     return [Build(name, torch, tuple(sizes["sm"]), max(sizes["com"], default=0), on_pypi=True), *own]
 
 
-def releases_with(build: str) -> list[str]:
-    """The ranges of torch that PyTorch's index of this name holds. Empty for a build that is not known."""
-    return [each.torch for each in load_builds().builds if each.name == build]
+def is_known(build: str) -> bool:
+    return any(each.name == build for each in load_builds().builds)
+
+
+def is_on_index(build: str, torch: str) -> bool:
+    """Whether PyTorch's index of this name has this release."""
+    return bool(build) and any(each.name == build and admits(each.torch, torch) for each in load_builds().builds)
 
 
 def cuda_of(build: str) -> int:

@@ -37,6 +37,7 @@ class _Stage:
     doubts: list[str] = field(default_factory=list)
     copies: dict[str, str] = field(default_factory=dict)  # a file's name in the image, and its path outside
     without_glibc: str = ""
+    replaced: list[Entry] = field(default_factory=list)
 
 
 def read_dockerfile(listing: Listing, text: str) -> bool:
@@ -71,6 +72,7 @@ def read_dockerfile(listing: Listing, text: str) -> bool:
     listing.entries += chosen.entries
     listing.in_the_image |= chosen.in_the_image
     listing.doubts += chosen.doubts
+    listing.replaced += chosen.replaced
     listing.without_glibc = chosen.without_glibc
     return True
 
@@ -174,8 +176,9 @@ def _install(listing: Listing, stage: _Stage, command: Sequence[str], where: str
         else:
             reader.read_line(word, where)
     for entry in own.entries:
-        kept = (e for e in stage.entries if e.name != entry.name or _goes_with(e, entry))
-        stage.entries = list(kept)
+        gone = [e for e in stage.entries if e.name == entry.name and not _goes_with(e, entry)]
+        stage.entries = [e for e in stage.entries if e not in gone]
+        stage.replaced += [e for e in gone if e.name == "torch" and not e.from_source and e.step != entry.step]
         stage.in_the_image -= {entry.name} if step.upgrades else set()
     stage.entries += own.entries
 

@@ -73,6 +73,7 @@ class Listing:
     limited: set[str] = field(default_factory=set)  # the name of every package that is kept from its newest release
     steps: dict[int, InstallStep] = field(default_factory=lambda: {0: InstallStep()})
     step: int = 0  # that is being read
+    replaced: list[Entry] = field(default_factory=list)  # the torch of an earlier step, where a later one pins another
     without_glibc: str = ""  # the place that chooses such a system
 
     @property

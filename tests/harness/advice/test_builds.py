@@ -215,3 +215,12 @@ def test_alpine_has_no_torch(ask, last, verdict):
 )
 def test_explain_names_the_build_that_would_run(ask, text, options, words):
     assert words in ask.json("explain", ask.write("error.txt", f"RuntimeError: {text}"), *options).causes[0]["mend"]
+
+
+def test_a_second_pin_of_torch_is_said_to_replace_the_images(ask):
+    text = "FROM pytorch/pytorch:2.4.1-cuda12.1-cudnn9-runtime\nRUN pip install torch==2.5.1"
+
+    answer = ask.json("check", ask.write("Dockerfile", text))
+
+    assert "Dockerfile, line 2 replaces torch 2.4.1 with 2.5.1." in answer.notes
+    assert "torchvision 0.19.1 is built for torch==2.4.1" in answer.problems[0]["title"]

@@ -108,6 +108,7 @@ def test_a_refresh_reads_requirements_and_names_from_a_real_index(toy, monkeypat
 
 def test_a_boundary_is_recorded_only_where_a_real_import_confirms_it(toy):
     index = ToyIndex(toy.folder("index"))
+    index.add("setuptools", "70.0", {})
     index.add("hub", "1.0", {"hub/__init__.py": "def fetch(): pass\ndef keep(): pass"})
     index.add("hub", "2.0", {"hub/__init__.py": "def fetch(): pass\nglobals()['ke' + 'ep'] = 1"})
     index.add("hub", "3.0", {"hub/__init__.py": "globals()['ke' + 'ep'] = 1"})
