@@ -15,17 +15,18 @@ from collections import Counter
 from pathlib import Path
 
 from torchmatrix.advice.applying import SourceJudge, judge_source
+from torchmatrix.advice.issues import Issues
 from torchmatrix.catalogue import files, reach
 from torchmatrix.catalogue.names import load_names
 from torchmatrix.catalogue.settings import load_settings
+from torchmatrix.judge.judge import Judge
 from torchmatrix.judge.verdicts import Applies
 from torchmatrix.matrix.definition import load_matrix
-from torchmatrix.matrix.known_issues import load_known_issues
 from torchmatrix.matrix.triggers import Trigger
 
 
 def main(folders: list[str]) -> None:
-    issues = [issue for issue in load_known_issues(load_matrix()) if issue.trigger]
+    issues = [issue for issue in Issues(Judge(load_matrix())).every if issue.trigger]
     found = Counter(dict.fromkeys((issue.id for issue in issues), 0))
     names = load_names(load_settings())
     for folder in folders:

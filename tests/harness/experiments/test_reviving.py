@@ -124,3 +124,9 @@ def test_what_never_worked_is_broken_and_gets_no_mend(install, requirements, wor
     answer = install(requirements)
 
     assert (answer["status"], answer["mend"]) == (1, None) and words in answer["problems"][0]["title"]
+
+
+def test_a_file_that_could_not_be_installed_whole_is_not_green(install):
+    answer = install("torch==2.0.0 ./missing-folder")
+
+    assert answer["verdict"] == "unknown" and "./missing-folder" in answer["doubts"][0]

@@ -45,15 +45,20 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
         if INSTALL in today.failures and any("pytorch.org" not in each for each in whole.indexes):
             raise MachineFault(f"{file} names an index that --install does not use. Configure it for pip or uv.")
         mended, day = _mended(attempter, today, days, expected) if today.failures else (None, "")
-    answer = _answer_for(forecaster, today, expected)
+    answer = _answer_for(forecaster, today, expected, left_out)
     absent = f"The source also imports {', '.join(today.absent[:8])}, which the file does not install."
-    notes = [*left_out, *([absent] if today.absent else []), *answer.notes]
+    build = [f"PyPI's build of torch was tried, in place of {name}."] if (name := whole.torch_build(python)) else []
+    notes = [*(left_out if answer.problems else ()), *build, *([absent] if today.absent else []), *answer.notes]
     if mended:
         notes[:0] = [f"The mend's versions are those that the file gave on {day}."] if day else []
         notes[:0] = [f"{title} failed then too, and still does." for title in _distinct(mended)]
     return dataclasses.replace(
         answer,
-        mend=_as_a_mend(session, mended, file, python) if mended else None if today.failures else answer.mend,
+        mend=_as_a_mend(forecaster, mended, expected, file, python)
+        if mended
+        else None
+        if today.failures
+        else answer.mend,
         installed=Installed(
             python,
             len(today.versions),
@@ -65,11 +70,10 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
 
 
 def _requirements(session: Session, whole: WholeList, python: str, expected: Answer) -> tuple[Additions, list[str]]:
-    """With a note for each thing that is left out or replaced."""
+    """With a sentence for each that is left out."""
     listed, folder = whole.requirements(python), whole.listing.folder
     wanted = Additions((*listed, *([] if any(each.name == "torch" for each in whole.listing.entries) else ["torch"])))
     notes = [f"Left out, as on no index: {', '.join(whole.left_out)}."] if whole.left_out else []
-    notes += [f"PyPI's build of torch was tried, in place of {build}."] if (build := whole.torch_build(python)) else []
     reader = AdditionsReader(
         session, lambda: Cell(python, (expected.assessed or {}).get("torch", session.matrix.torch[-1]))
     )
@@ -99,7 +103,7 @@ def _mended(attempter: Attempter, today: Attempt, days: Sequence[str], expected:
     return min(found, key=lambda each: len(each[0].failures)) if found else (None, "")
 
 
-def _answer_for(forecaster: Forecaster, today: Attempt, expected: Answer) -> Answer:
+def _answer_for(forecaster: Forecaster, today: Attempt, expected: Answer, left_out: Sequence[str] = ()) -> Answer:
     """What ran outranks what the catalogue expects of an import. The rest is judged on the versions that came."""
     adviser, answer = forecaster.adviser, expected
     if today.stack and "torch" in today.versions:
@@ -114,6 +118,7 @@ def _answer_for(forecaster: Forecaster, today: Attempt, expected: Answer) -> Ans
     problems = (*failed, *(rest if today.stack else ()))
     lacking = {last_line(error): title for title, error in reversed([*today.untried.items()])}
     doubts = [f"`{title}` needs what this machine lacks: {line}" for line, title in lacking.items()]
+    doubts += left_out
     doubts += answer.doubts if adviser.question.features or adviser.question.strict else ()
     return dataclasses.replace(
         answer,
@@ -170,9 +175,8 @@ def _distinct(attempt: Attempt) -> list[str]:
     return [title for title in attempt.failures if title in by_error.values()]
 
 
-def _as_a_mend(session: Session, mended: Attempt, file: Path, python: str) -> Mend:
+def _as_a_mend(forecaster: Forecaster, mended: Attempt, expected: Answer, file: Path, python: str) -> Mend:
     of_the_file = ["-r", str(file)] if file.suffix in (".txt", ".in") else []
     command = shlex.join([f"python{python}", "-m", "pip", "install", *of_the_file, *mended.pins])
-    return Mend(
-        mended.pins, command, subjects_of(session.matrix, mended.versions), Basis.MEASURED, tuple(_distinct(mended))
-    )
+    leaves = tuple(each.name for each in _answer_for(forecaster, mended, expected).problems)
+    return Mend(mended.pins, command, subjects_of(forecaster.adviser.matrix, mended.versions), Basis.MEASURED, leaves)
