@@ -13,6 +13,8 @@ from torchmatrix.catalogue.releases import Catalogue
 from torchmatrix.judge.verdicts import Flaw
 from torchmatrix.matrix.ranges import series
 
+OF_THE_GPU = _NO_KERNELS, _OLD_DRIVER, _NO_CUDA = "gpu-has-no-kernels", "driver-too-old", "build-has-no-cuda"
+
 
 def build_named(catalogue: Catalogue, torch: str, name: str | None) -> Build | None:
     """An empty name stands for PyPI's build, and None for one that is not known."""
@@ -42,18 +44,20 @@ def unsuited(torch: str, build: Build, gpu: UsersGpu) -> Flaw | None:
     """Why this build cannot train on the GPU, if it cannot."""
     named = f"torch {torch}+{build.name}"
     if not build.cuda:
-        return Flaw(f"{named} has no CUDA, so it cannot use {gpu}", workaround="Install a build for CUDA.")
+        return Flaw(
+            f"{named} has no CUDA, so it cannot use {gpu}", workaround="Install a build for CUDA.", known_issue=_NO_CUDA
+        )
     if not build.has_kernels_for(gpu):
         built = ", ".join(f"sm_{each}" for each in build.architectures)
         card = UsersGpu(gpu.name, gpu.capability)
-        return Flaw(f"{named} has no kernels for {card}", f"It is built for {built}.", known_issue="gpu-has-no-kernels")
+        return Flaw(f"{named} has no kernels for {card}", f"It is built for {built}.", known_issue=_NO_KERNELS)
     if not build.runs_with_driver(gpu):
         oldest = load_builds().drivers.get(str(build.cuda), "later")
         return Flaw(
             f"{named} is too new for {gpu.driver}",
             f"It is built for CUDA {build.cuda}, which needs driver {oldest} or later.",
             f"Upgrade the driver to {oldest}, or install a build for CUDA {gpu.newest_cuda}.",
-            known_issue="driver-too-old",
+            known_issue=_OLD_DRIVER,
         )
     return None
 

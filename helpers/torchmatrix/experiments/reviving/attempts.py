@@ -45,6 +45,7 @@ _OF_THE_MACHINE = re.compile(
 
 @dataclass(frozen=True)
 class Attempt:
+    python: str
     pins: tuple[str, ...]  # that were added to the file
     versions: Mapping[str, str] = field(default_factory=dict)
     failures: Mapping[str, str] = field(default_factory=dict)  # the title of each step that failed, and its traceback
@@ -87,7 +88,7 @@ class Attempter:
             try:
                 self._made[key] = self._try(tuple(pins))
             except Uninstallable as failure:
-                self._made[key] = Attempt(tuple(pins), failures={INSTALL: str(failure)})
+                self._made[key] = Attempt(self._python, tuple(pins), failures={INSTALL: str(failure)})
         return self._made[key]
 
     def _try(self, pins: tuple[str, ...]) -> Attempt:
@@ -103,7 +104,7 @@ class Attempter:
             stack = read_environment(session.matrix, python.parent.parent)
         untried = {title: error for title, error in errors.items() if _is_the_machines(error)}
         failures = {title: error for title, error in errors.items() if title not in untried}
-        return Attempt(pins, lock.versions, failures, untried, len(imports), absent, holders, stack)
+        return Attempt(self._python, pins, lock.versions, failures, untried, len(imports), absent, holders, stack)
 
     def _imports(self, contents: CellContents, holders: Collection[str]) -> tuple[dict[str, str], list[str]]:
         """The source's or, without any, each listed package's own module. With the modules that nothing provides."""
@@ -146,6 +147,12 @@ def last_line(error: str) -> str:
     """Of a traceback, the exception. Of uv's complaint, its words."""
     raised = re.findall(r"^\s*((?:\w+\.)*\w*(?:Error|Exception)\b.*(?:\n[^\s].*)?)", error, re.MULTILINE)
     return re.sub(r" \(/[^()]*\)", "", " ".join((raised[-1] if raised else error).split()))[:300]
+
+
+def distinct(errors: Mapping[str, str]) -> list[str]:
+    """The title of the first step that gave each error."""
+    first = {last_line(error): title for title, error in reversed([*errors.items()])}
+    return [title for title in errors if title in first.values()]
 
 
 def _training(session: Session, versions: Mapping[str, str], imports: Collection[str]) -> dict[str, str]:

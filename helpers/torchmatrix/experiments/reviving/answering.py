@@ -1,0 +1,86 @@
+"""Turns an attempt at a file into `check`'s answer."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from torchmatrix.advice.adviser import Adviser
+from torchmatrix.advice.answer import Answer, Installed
+from torchmatrix.advice.builds import OF_THE_GPU
+from torchmatrix.advice.check import check
+from torchmatrix.advice.explain import explain
+from torchmatrix.advice.outlook import Forecaster
+from torchmatrix.experiments.reviving.attempts import STEP, Attempt, distinct, last_line
+from torchmatrix.judge.verdicts import Applies, Basis, Flaw, Verdict
+from torchmatrix.readers.errors import read_error
+
+
+def answer_for(forecaster: Forecaster, attempt: Attempt, expected: Answer, left_out: Sequence[str] = ()) -> Answer:
+    """What ran outranks what was `expected` of an import. The rest is judged on the versions that were installed."""
+    adviser, answer, rest = forecaster.adviser, expected, []
+    failed = list(_failures(adviser, attempt))
+    if attempt.stack and "torch" in attempt.versions:
+        exact = dataclasses.replace(attempt.stack, gpu=forecaster.stack.gpu, notes=forecaster.stack.notes)
+        answer = check(Forecaster(adviser, exact))
+        settled = {each.name for each in failed} | {*OF_THE_GPU}
+        settled |= {
+            each.id for each in adviser.archive.issues.every if each.scenarios is None and not each.some_uses_only
+        }
+        # PyPI's build was installed, and the file may name another.
+        for_the_gpu = (
+            expected if expected.assessed and expected.assessed["torch"] == attempt.versions["torch"] else answer
+        )
+        rest = [each for each in for_the_gpu.problems if each.known_issue in OF_THE_GPU]
+        answer = dataclasses.replace(answer, build=for_the_gpu.build, mend=for_the_gpu.mend if rest else answer.mend)
+        rest += [each for each in answer.problems if each.name not in settled]
+    doubts = [
+        f"`{title}` needs what this machine lacks: {last_line(attempt.untried[title])}"
+        for title in distinct(attempt.untried)
+    ]
+    doubts += [*left_out, *(answer.doubts if adviser.question.features or adviser.question.strict else ())]
+    problems, trained = (
+        (*failed, *rest),
+        "torch" in attempt.versions and STEP not in {*attempt.failures, *attempt.untried},
+    )
+    listed = {*expected.judged, *expected.not_judged}
+    judged = listed & {*attempt.versions} if attempt.versions else listed
+    return dataclasses.replace(
+        answer,
+        verdict=Verdict.BROKEN if problems else Verdict.UNKNOWN if doubts else Verdict.WORKS,
+        basis=Basis.EXPECTED if rest and not failed else Basis.MEASURED,
+        problems=problems,
+        doubts=() if problems else tuple(doubts),
+        notes=(*(doubts if problems else ()), *_notes(attempt, expected), *answer.notes),
+        mend=answer.mend if rest and not failed else None,
+        source=expected.source,
+        found=expected.found,
+        install=None,
+        installed=Installed(attempt.python, len(attempt.versions), attempt.imports, trained),
+        judged=tuple(sorted(judged)),
+        not_judged=tuple(sorted(listed - judged)),
+    )
+
+
+def _failures(adviser: Adviser, attempt: Attempt) -> Iterator[Flaw]:
+    """One for each error, with the cause that `explain` gives."""
+    mentions = adviser.source.facts.mentions if adviser.source else []
+    places = {each.name: (each.place,) for each in reversed(mentions) if each.only_imported}
+    for title in distinct(attempt.failures):
+        said = f"{title} fails: {last_line(attempt.failures[title])}"
+        where = places.get(".".join(title.split()[1::2]), ())  # "from a import b" is a.b
+        flaw = Flaw(said, basis=Basis.MEASURED, applies=Applies.YES if where else None, where=where)
+        error = dataclasses.replace(
+            read_error(adviser.matrix, attempt.failures[title], title, ()), versions=attempt.versions
+        )
+        for cause in explain(adviser, error).causes[:1]:
+            flaw = dataclasses.replace(flaw, title=cause.title, cause=f"{said}. {cause.cause}", workaround=cause.mend)
+            flaw = dataclasses.replace(flaw, link=cause.link, known_issue=cause.known_issue)
+        yield flaw
+
+
+def _notes(attempt: Attempt, expected: Answer) -> Iterator[str]:
+    if attempt.versions and expected.install and not expected.install.versions and expected.problems:
+        yield f"uv installs it, but pip is expected not to: {expected.problems[0].title}."
+    if attempt.absent:
+        yield f"The source also imports {', '.join(attempt.absent[:8])}, which the file does not install."
