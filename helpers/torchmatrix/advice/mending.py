@@ -11,14 +11,14 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from torchmatrix.advice.answer import Mend
-from torchmatrix.advice.builds import build_named
+from torchmatrix.advice.builds import OF_THE_GPU, build_named
 from torchmatrix.advice.expecting import pairs_of
 from torchmatrix.advice.installing import BUILD, Changes, pip_command
 from torchmatrix.advice.obstacles import Way
 from torchmatrix.advice.outlook import Forecaster, Outlook
 from torchmatrix.advice.ranking import best
 from torchmatrix.catalogue.releases import Metadata
-from torchmatrix.judge.verdicts import Applies, Verdict
+from torchmatrix.judge.verdicts import Applies, Basis, Verdict
 from torchmatrix.matrix.ranges import ABSENT, admits, as_specifier, is_exact, lies_within, overlaps, series
 
 _MOST_TRIES = 25  # that keep torch, and as many again that move it
@@ -78,7 +78,8 @@ def _as_a_mend(forecaster: Forecaster, changes: Changes, goal: Outlook, start: O
     leaves = tuple(flaw.name for flaw in start.answer.problems if flaw.name in remaining)
     requirements = list(dict.fromkeys([*pins, *texts]))
     command = pip_command(requirements, build if any("+" in each for each in requirements) else "")
-    return Mend(texts, command, goal.stack, goal.answer.basis, leaves)
+    for_a_gpu = BUILD in changes or any(flaw.known_issue in OF_THE_GPU for flaw in start.answer.problems)
+    return Mend(texts, command, goal.stack, Basis.EXPECTED if for_a_gpu else goal.answer.basis, leaves)
 
 
 class _Search:

@@ -130,7 +130,8 @@ def _mend(answer: Answer) -> Section:
         return Section("", [["", "No change of versions is known to mend it."]] if hopeless else [])
     lead = "The smallest mend" if answer.problems else "The nearest stack that works"
     leaves = f", which leaves {count(len(mend.leaves), 'problem')} to a workaround" if mend.leaves else ""
-    changes = "" if len(mend.command.split()) == 2 + len(mend.changes) else f": {', '.join(mend.changes)}"
+    asked = mend.command.partition(" --extra-index-url")[0].split()[2:]
+    changes = "" if len(asked) == len(mend.changes) else f": {', '.join(mend.changes)}"
     return Section(f"{lead} ({mend.basis}){leaves}{changes}", [command_lines(mend.command)])
 
 

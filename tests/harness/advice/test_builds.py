@@ -66,6 +66,7 @@ def test_a_build_must_run_on_the_gpu_and_its_driver(ask, stack, options, changes
     answer = ask.check(stack, *options)
 
     assert (answer.verdict, answer.mend and answer.mend["changes"]) == ("broken" if changes else "works", changes)
+    assert not changes or answer.mend["basis"] == "expected"
     assert not changes or answer.mend["command"].endswith(f"--extra-index-url {INDEX}/{changes[0].partition('+')[2]}")
 
 
