@@ -15,14 +15,16 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 _TORCH_LIBRARY = re.compile(r"lib(torch(_cpu|_cuda|_python|_hip|_xpu)?|c10(_cuda|_hip|_xpu)?)\.so")
-_TORCH_SYMBOL = re.compile(r"_Z(T[VISH]|TT)?NK?(2at|3c10|5torch|6caffe2)|aoti_torch_")
+_TORCH_SYMBOL = re.compile(r"_Z(T[VISH]|TT)?NK?(2at|3c10|5torch|6caffe2)|(aoti_)?torch_")
 _CUDA_RUNTIME = re.compile(r"libcudart\.so\.\d+(\.\d+)?")
 _SHARED_OBJECT = re.compile(r"^([^,\n]+\.so[\d.]*),", re.MULTILINE)
 
 
 def misfits(installed: Mapping[str, Distribution]) -> dict[str, str]:
-    """For each package with an extension that the loader would refuse, why. Of several for different torches or
-    CUDAs, one that fits is enough."""
+    """For each package with an extension that the loader would refuse, why.
+
+    A missing library counts only if no extension loads, since a package may bring one for each CUDA.
+    """
     files = {
         name: [Path(str(each.locate_file(path))) for path in _SHARED_OBJECT.findall(each.read_text("RECORD") or "")]
         for name, each in installed.items()
