@@ -129,9 +129,19 @@ class Resolver:
         return tuple(text for text in self._pins(cell) if fits(Requirement(text)))
 
     def whole(self, python: str, wanted: Sequence[str], day: str = "") -> Lock:
-        """Just these requirements, with nothing added or set aside. With a `day`, as the index was then."""
+        """Just these requirements, with nothing added or set aside. With a `day`, as the index was then.
+
+        A package whose releases of that day have since been deleted may be newer.
+        """
         options = [f"--exclude-newer={day}T23:59:59Z"] if day else []
-        return Lock("", self._compile(Cell(python, ""), wanted, options, None))
+        while True:
+            try:
+                return Lock("", self._compile(Cell(python, ""), wanted, options, None))
+            except Unresolvable as error:
+                gone = re.search(r"`([\w.-]+)` was filtered by `exclude-newer`", str(error))
+                if not gone or (exception := f"--exclude-newer-package={gone[1]}=2999-01-01") in options:
+                    raise
+                options.append(exception)
 
     def torch_alone(self, cell: Cell) -> Lock:
         """With nothing that torch does not declare."""

@@ -33,6 +33,8 @@ RELEASES = {
     ("subtle", "1.0"): (THEN, "import quiet\nassert quiet.LIMIT, 'a fault that names nobody'", ["paint", "quiet"]),
     ("screen", "1.0"): (THEN, "raise ImportError('libGL.so.1: cannot open shared object file')", []),
     ("messy", "1.0"): (THEN, "import os; open(os.path.expanduser('~/dropped.txt'), 'w')", []),
+    ("unbuilt", "1.0"): (THEN, "import unbuilt_cuda", []),
+    ("purged", "9.0"): (NOW, "", []),
     ("hopeless", "1.0"): (THEN, "import os; os.abort()", []),
 }
 
@@ -58,6 +60,8 @@ def install(toy, dated_index):
     def ask(requirements, source=None):
         project = toy.folder("project")
         (project / "requirements.txt").write_text(requirements.replace(" ", "\n"))
+        (project / "Dockerfile").write_text("FROM python:3.11\nRUN pip install torch")
+        (project / "setup.py").write_text("import pkg_resources")
         (project / "train.py").write_text(source or "")
         target = "project" if source else "project/requirements.txt"
         python = toy.requirements.joinpath("matrix.toml").read_text().partition('version = "')[2].partition('"')[0]
@@ -78,7 +82,7 @@ def install(toy, dated_index):
 
 
 def test_a_dependency_that_moved_on_is_pinned_to_its_day_and_nothing_else_is(install):
-    answer = install("torch==2.0.0 tuner==1.0", "import os, torch, tuner, unlisted")
+    answer = install("torch==2.0.0 tuner==1.0 purged", "import os, torch, tuner, unlisted")
 
     assert (answer["status"], answer["basis"], answer["mend"]["changes"]) == (1, "measured", ["hub==1.0"])
     (problem,) = answer["problems"]
@@ -110,7 +114,7 @@ def test_only_what_the_source_surely_imports_is_tried(install):
 
 
 def test_the_machines_lack_is_not_the_files_and_nothing_is_written(install, toy):
-    answer = install("torch==2.0.0 screen messy")
+    answer = install("torch==2.0.0 screen messy unbuilt")
 
     assert answer["problems"] == [] and "`import screen` needs what this machine lacks" in answer["doubts"][0]
     assert answer["verdict"] == "unknown" and not (toy.root / "project/dropped.txt").exists()

@@ -19,7 +19,7 @@ from torchmatrix.readers.errors import read_error
 def answer_for(forecaster: Forecaster, attempt: Attempt, expected: Answer, left_out: Sequence[str] = ()) -> Answer:
     """What ran outranks what was `expected` of an import. The rest is judged on the versions that were installed."""
     adviser, answer, rest = forecaster.adviser, expected, []
-    failed = list(_failures(adviser, attempt))
+    failed = list({each.name: each for each in reversed([*_failures(adviser, attempt)])}.values())[::-1]
     if attempt.stack and "torch" in attempt.versions:
         exact = dataclasses.replace(attempt.stack, gpu=forecaster.stack.gpu, notes=forecaster.stack.notes)
         answer = check(Forecaster(adviser, exact))
@@ -74,7 +74,9 @@ def _failures(adviser: Adviser, attempt: Attempt) -> Iterator[Flaw]:
             read_error(adviser.matrix, attempt.failures[title], title, ()), versions=attempt.versions
         )
         for cause in explain(adviser, error).causes[:1]:
-            flaw = dataclasses.replace(flaw, title=cause.title, cause=f"{said}. {cause.cause}", workaround=cause.mend)
+            flaw = dataclasses.replace(
+                flaw, title=cause.title, cause=f"{said.rstrip('.')}. {cause.cause}", workaround=cause.mend
+            )
             flaw = dataclasses.replace(flaw, link=cause.link, known_issue=cause.known_issue)
         yield flaw
 

@@ -29,6 +29,8 @@ from torchmatrix.session.runner import Session
 INSTALL, STEP = "The install", "A training step"
 _SCRIPT = paths.PACKAGE / "inject" / "first_steps.py"
 _SECONDS = 900
+_NO_MODULE = re.compile(r"No module named '(\w+)'")
+_NO_TRAINING = re.compile(r"(^|/)(setup|docs?/(\w+/)?conf)\.py:")  # these run elsewhere, with other packages
 _WITHOUT_NUMPY = """
 import torch
 weight = torch.ones(2, requires_grad=True)
@@ -102,8 +104,14 @@ class Attempter:
             job = CommandJob((), users_code=code, timeout=_SECONDS)
             errors = self._run(python, job, {**imports, **_training(session, contents.versions, imports)})
             stack = read_environment(session.matrix, python.parent.parent)
-        untried = {title: error for title, error in errors.items() if _is_the_machines(error)}
-        failures = {title: error for title, error in errors.items() if title not in untried}
+        missing = {title: found[1] for title, error in errors.items() if (found := _NO_MODULE.search(last_line(error)))}
+        # torch.utils.tensorboard asks for tensorboard by name. That is the source's own import of an unlisted package.
+        unlisted = {title: name for title, name in missing.items() if f".{name} " in f"{title} "}
+        # A package that builds its extension only beside a CUDA toolkit installs without it here.
+        unbuilt = {title for title, name in missing.items() if name.startswith(re.split(r"[ .]", title)[1] + "_")}
+        untried = {title: error for title, error in errors.items() if title in unbuilt or _is_the_machines(error)}
+        failures = {title: error for title, error in errors.items() if title not in {*untried, *unlisted}}
+        absent = sorted({*absent, *unlisted.values()})
         return Attempt(self._python, pins, lock.versions, failures, untried, len(imports), absent, holders, stack)
 
     def _imports(self, contents: CellContents, holders: Collection[str]) -> tuple[dict[str, str], list[str]]:
@@ -115,7 +123,7 @@ class Attempter:
             sure = (
                 each for each in self._source.mentions if each.only_imported and each.at_the_top and not each.guarded
             )
-            own = self._source.own_modules
+            sure, own = (each for each in sure if not _NO_TRAINING.search(each.place)), self._source.own_modules
             names = sorted({each.name for each in sure if not _is_the_projects(each, own, holders)})
         # pkg_resources and distutils were always there once, so no file lists them.
         there = [name for name in names if name.partition(".")[0] in {*holders, "pkg_resources", "distutils"}]

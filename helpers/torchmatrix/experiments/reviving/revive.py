@@ -28,7 +28,11 @@ from torchmatrix.session.runner import Session
 
 def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
     stack, source = forecaster.stack, forecaster.adviser.source
-    if stack.listing.kind == DOCKERFILE or not (file := Path(stack.listing.source)).is_file():
+    if (
+        stack.listing.kind == DOCKERFILE
+        or "conda" in stack.listing.kind
+        or not (file := Path(stack.listing.source)).is_file()
+    ):
         raise BadInput(f"--install takes a requirements, lock or project file, and not {stack.source}. Give one.")
     if any(session.matrix.is_compromised(*pin) for pin in stack.exact.items()):
         return dataclasses.replace(check(forecaster), notes=("Nothing was installed: it has a compromised release.",))
