@@ -12,7 +12,7 @@ from torchmatrix.advice.check import check
 from torchmatrix.advice.outlook import Forecaster, subjects_of
 from torchmatrix.base.errors import BadInput, MachineFault
 from torchmatrix.environments.scratch import scratch_folder
-from torchmatrix.experiments.additions import Additions, AdditionsReader
+from torchmatrix.experiments.additions import Additions, AdditionsReader, name_of
 from torchmatrix.experiments.reviving.answering import answer_for
 from torchmatrix.experiments.reviving.attempts import INSTALL, Attempt, Attempter, distinct
 from torchmatrix.experiments.reviving.dating import days_of, python_of
@@ -47,11 +47,12 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
         if INSTALL in today.failures and any("pytorch.org" not in each for each in whole.indexes):
             raise MachineFault(f"{file} names an index that --install does not use. Configure it for pip or uv.")
         mended, day = _mended(attempter, today, days, expected) if today.failures else (None, "")
+        mended = _for_the_source_too(forecaster, attempter, mended or today, expected) or mended
     answer = answer_for(forecaster, today, expected, left_out)
     notes = [f"PyPI's build of torch was tried, in place of {build}."] if (build := whole.torch_build(python)) else []
     if mended:
         notes += [f"{title} failed on the file's own day too, and still does." for title in distinct(mended.failures)]
-        notes += [f"The mend's versions are those that the file gave on {day}."] if day else []
+        notes += [f"The mend goes back to versions that the file gave on {day}."] if day else []
         answer = dataclasses.replace(answer, mend=_as_a_mend(forecaster, mended, expected, file))
     return dataclasses.replace(answer, notes=(*notes, *answer.notes))
 
@@ -89,8 +90,21 @@ def _mended(attempter: Attempter, today: Attempt, days: Sequence[str], expected:
     return min(found, key=lambda each: len(each[0].failures)) if found else (None, "")
 
 
+def _for_the_source_too(
+    forecaster: Forecaster, attempter: Attempter, so_far: Attempt, expected: Answer
+) -> Attempt | None:
+    """With the catalogue's mend for what no import shows, such as an argument that the source passes."""
+    mend = answer_for(forecaster, so_far, expected).mend
+    if not mend or any("+" in each for each in mend.changes):  # another build of torch, which is not installed here
+        return None
+    moved = {*map(name_of, mend.changes)}
+    tried = attempter.attempt([*(pin for pin in so_far.pins if name_of(pin) not in moved), *mend.changes])
+    return None if tried.failures or answer_for(forecaster, tried, expected).problems else tried
+
+
 def _as_a_mend(forecaster: Forecaster, mended: Attempt, expected: Answer, file: Path) -> Mend:
     of_the_file = ["-r", str(file)] if file.suffix in (".txt", ".in") else []
     command = shlex.join([f"python{mended.python}", "-m", "pip", "install", *of_the_file, *mended.pins])
     leaves = tuple(each.name for each in answer_for(forecaster, mended, expected).problems)
-    return Mend(mended.pins, command, subjects_of(forecaster.adviser.matrix, mended.versions), Basis.MEASURED, leaves)
+    basis = Basis.EXPECTED if forecaster.adviser.question.gpu or forecaster.stack.gpu else Basis.MEASURED
+    return Mend(mended.pins, command, subjects_of(forecaster.adviser.matrix, mended.versions), basis, leaves)
