@@ -232,7 +232,7 @@ def _of(holds: bool | None) -> Applies:
 
 def _has_all(histories: Sequence[NameHistory]) -> Way:
     distinct = {each.marks: each for each in histories}.values()
-    return lambda release: not any(each.lacks(release.version) for each in distinct)
+    return lambda release: all(each.may_have(release.version) for each in distinct)
 
 
 def loss_of(history: NameHistory, package: str, version: str) -> tuple[str, str, str]:

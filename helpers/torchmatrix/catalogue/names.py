@@ -35,6 +35,10 @@ class NameHistory:
         place = self._place(version)
         return place is not None and self.marks[place] == MISSING
 
+    def may_have(self, version: str) -> bool:
+        """Nothing is known of a release that is older than all that were read."""
+        return self._place(version) is not None and not self.lacks(version)
+
     def has(self, version: str) -> bool:
         place = self._place(version)
         return place is not None and self.marks[place] == PRESENT

@@ -143,3 +143,10 @@ def test_diff_says_what_an_upgrade_breaks_and_mends_in_the_source(ask):
 
     assert [each["where"] for each in cell["breaks"] if "gpus" in each["title"]] == [["fit.py:5"]]
     assert [each["known_issue"] for each in cell["mended"] if each["applies"] == "yes"] == [ERASED]
+
+
+def test_a_mend_never_goes_back_to_a_release_whose_names_were_not_read(ask):
+    ask.write("train.py", "import transformers\ntransformers.TrainingArguments(evaluation_strategy='no')")
+    frozen = "torch==2.5.1 transformers==5.2.0 tokenizers==0.22.2 huggingface-hub==1.4.1 filelock==3.20.0"
+
+    assert "transformers==4.50.3" in ask.check(frozen, "--source", "train.py").mend["changes"]

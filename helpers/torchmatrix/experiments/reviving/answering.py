@@ -32,7 +32,7 @@ def answer_for(forecaster: Forecaster, attempt: Attempt, expected: Answer, left_
             expected if expected.assessed and expected.assessed["torch"] == attempt.versions["torch"] else answer
         )
         rest = [each for each in for_the_gpu.problems if each.known_issue in OF_THE_GPU]
-        answer = dataclasses.replace(answer, build=for_the_gpu.build, mend=for_the_gpu.mend if rest else answer.mend)
+        answer = dataclasses.replace(answer, build=for_the_gpu.build)
         rest += [each for each in answer.problems if each.name not in settled]
     doubts = [
         f"`{title}` needs what this machine lacks: {last_line(attempt.untried[title])}"
@@ -52,7 +52,7 @@ def answer_for(forecaster: Forecaster, attempt: Attempt, expected: Answer, left_
         problems=problems,
         doubts=() if problems else tuple(doubts),
         notes=(*(doubts if problems else ()), *_notes(attempt, expected), *answer.notes),
-        mend=answer.mend if rest and not failed else None,
+        mend=(expected.mend or answer.mend) if rest and not failed else None,
         source=expected.source,
         found=expected.found,
         install=None,

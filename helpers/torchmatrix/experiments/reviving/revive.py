@@ -98,8 +98,7 @@ def _for_the_source_too(
     if not mend or any("+" in each for each in mend.changes):  # another build of torch, which is not installed here
         return None
     moved = {*map(name_of, mend.changes)}
-    changes = [each for each in mend.changes if not ("torch" in moved and name_of(each) == "triton")]  # it follows
-    tried = attempter.attempt([*(pin for pin in so_far.pins if name_of(pin) not in moved), *changes])
+    tried = attempter.attempt([*(pin for pin in so_far.pins if name_of(pin) not in moved), *mend.changes])
     return None if tried.failures or answer_for(forecaster, tried, expected).problems else tried
 
 
