@@ -33,6 +33,7 @@ def check(forecaster: Forecaster, measured_only: bool = False, run: Examination 
     covered = installer.packages & {*forecaster.catalogue.names, *stack.found} - {
         *(named := load_settings().not_judged)
     }
+    covered -= {each.name for each in stack.listing.entries if each.from_source}
     torch, gpu = outlook.install.versions.get("torch", ""), forecaster.gpu_for(outlook.install)
     build = build_named(forecaster.catalogue, torch, outlook.install.builds.get("torch")) if torch else None
     unjudged = (
