@@ -123,7 +123,7 @@ class _Search:
     def by_size(self, changes: Changes) -> _Cost:
         """A library's move to another series changes how it trains, so that weighs more than any pins beside it."""
         steps = {name: self._distance(name, wanted) for name, wanted in changes.items() if is_exact(wanted)}
-        # Another package's move weighs only where it goes far: its oldest releases declare few limits, and fit anything.
+        # Another package's move weighs only if it goes far: its oldest releases declare few limits, and fit anything.
         jumps = sum(step if name in self._subjects else step // 20 for name, step in steps.items())
         return "torch" in changes, jumps, len(changes), sum(steps.values())
 
