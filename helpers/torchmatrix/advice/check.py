@@ -10,6 +10,7 @@ from torchmatrix.advice.builds import build_named
 from torchmatrix.advice.mending import smallest_mend
 from torchmatrix.advice.outlook import Forecaster
 from torchmatrix.base.wording import label
+from torchmatrix.catalogue.builds import Build, UsersGpu
 from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.judge.examining import Examination
 from torchmatrix.judge.verdicts import Basis, Verdict
@@ -30,29 +31,16 @@ def check(forecaster: Forecaster, measured_only: bool = False, run: Examination 
     if installer.fresh and forecaster.catalogue.date and not run:
         versions, assumptions = dict(sorted(resolution.versions.items())), installer.assumptions(resolution.python)
         install = FreshInstall(resolution.python, forecaster.catalogue.date, versions, tuple(assumptions))
-    covered = installer.packages & {*forecaster.catalogue.names, *stack.found} - {
-        *(named := load_settings().not_judged)
-    }
-    covered -= {each.name for each in stack.listing.entries if each.from_source}
+    named_first = {*load_settings().not_judged}
+    left_out = named_first | {each.name for each in stack.listing.entries if each.from_source}
+    covered = (installer.packages & {*forecaster.catalogue.names, *stack.found}) - left_out
     torch, gpu = outlook.install.versions.get("torch", ""), forecaster.gpu_for(outlook.install)
     build = build_named(forecaster.catalogue, torch, outlook.install.builds.get("torch")) if torch else None
-    unjudged = (
-        [f"It is not known which GPUs this build of torch runs on, so {gpu} is not judged."]
-        if gpu and not build
-        else []
-    )
-    unjudged += (
-        [f"The architecture of {gpu.name} is not known. Give it, as in --gpu sm_86."]
-        if gpu and gpu.name and not gpu.capability
-        else []
-    )
-    notes = [
-        *outlook.install.replacements,
-        *unjudged,
-        *_about_the_file(adviser.matrix, stack),
-        *(adviser.source.notes if adviser.source else ()),
-        *stack.notes,
-    ]
+    unjudged = _why_the_gpu_is_not_judged(gpu, build)
+    if unjudged and adviser.question.gpu and answer.verdict is Verdict.WORKS:  # that was the question
+        answer, unjudged = dataclasses.replace(answer, verdict=Verdict.UNKNOWN, doubts=unjudged), ()
+    notes = [*outlook.install.replacements, *unjudged, *_about_the_file(adviser.matrix, stack)]
+    notes += [*(adviser.source.notes if adviser.source else ()), *stack.notes]
     return dataclasses.replace(
         answer,
         mend=smallest_mend(forecaster, outlook),
@@ -60,14 +48,22 @@ def check(forecaster: Forecaster, measured_only: bool = False, run: Examination 
         found=stack.found,
         install=install,
         build=build.name if build else outlook.install.builds.get("torch", ""),
-        gpu=gpu if build else None,
+        gpu=None if _why_the_gpu_is_not_judged(gpu, build) else gpu,
         judged=tuple(sorted(covered)),
-        not_judged=tuple(sorted(installer.packages - covered, key=lambda name: (name not in named, name))),
+        not_judged=tuple(sorted(installer.packages - covered, key=lambda name: (name not in named_first, name))),
         platforms=stack.platforms,
         notes=tuple(
             dict.fromkeys([*notes, *_about_the_runs(forecaster, answer), *adviser.archive.notes, *answer.notes])
         ),
     )
+
+
+def _why_the_gpu_is_not_judged(gpu: UsersGpu | None, build: Build | None) -> tuple[str, ...]:
+    if gpu and not build:
+        return (f"It is not known which GPUs this build of torch runs on, so {gpu} is not judged.",)
+    if gpu and gpu.name and not gpu.capability:
+        return (f"The architecture of {gpu.name} is not known. Give it, as in --gpu sm_86.",)
+    return ()
 
 
 def _about_the_file(matrix: Matrix, stack: Stack) -> Iterator[str]:

@@ -13,7 +13,7 @@ from torchmatrix.matrix.known_issues import Harm, KnownIssue
 FILE = "boundaries.json"
 
 
-class Boundary(msgspec.Struct, frozen=True, array_like=True):
+class ImportBoundary(msgspec.Struct, frozen=True, array_like=True):
     """One real import, and the ranges that it speaks for. They are empty where it did not confirm the suspicion."""
 
     version: str
@@ -28,10 +28,10 @@ class Boundary(msgspec.Struct, frozen=True, array_like=True):
 
 
 class _BoundariesFile(msgspec.Struct):
-    packages: dict[str, list[Boundary]]
+    packages: dict[str, list[ImportBoundary]]
 
 
-def load_boundaries() -> dict[str, list[Boundary]]:
+def load_boundaries() -> dict[str, list[ImportBoundary]]:
     return files.read(path, _BoundariesFile).packages if (path := files.path_of(FILE)).is_file() else {}
 
 
@@ -47,7 +47,7 @@ def error_for(name: str) -> str:
     return f"cannot import name '{last}' from '{re.escape(holder)}'|No module named '({modules})'"
 
 
-def _as_a_hazard(package: str, found: Boundary) -> KnownIssue:
+def _as_a_hazard(package: str, found: ImportBoundary) -> KnownIssue:
     provider, gone, back = found.provider, found.gone_from, found.back_in
     releases = found.first if found.first == found.last else f"{found.first} to {found.last}"
     limits = [*([f">={gone}"] if gone else []), *([f"<{back}"] if back else [])]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from torchmatrix.base.errors import Exit
-from torchmatrix.catalogue.boundaries import Boundary
+from torchmatrix.catalogue.boundaries import ImportBoundary
 from torchmatrix.catalogue.hazards import load_hazards
 from torchmatrix.catalogue.probes import load_probes, mispredicted
 from torchmatrix.catalogue.releases import load_catalogue
@@ -38,6 +38,6 @@ def command(packages: tuple[str, ...]) -> None:
     raise SystemExit(Exit.RED if wrong else Exit.OK)
 
 
-def _say_boundary(package: str, found: Boundary) -> None:
+def _say_boundary(package: str, found: ImportBoundary) -> None:
     outcome = f"lacks {found.name}" if found.name else f"unconfirmed: {found.error or 'it imports'}"
     say_line(f"{package} {found.version} with {found.provider} {found.providers_version}: {outcome}", 0)

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from packaging.version import Version
 
 from torchmatrix.catalogue import files
-from torchmatrix.catalogue.boundaries import FILE, Boundary, error_for, load_boundaries
+from torchmatrix.catalogue.boundaries import FILE, ImportBoundary, error_for, load_boundaries
 from torchmatrix.catalogue.releases import load_catalogue
 from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.environments.cataloguing import THREADS, usable_releases
@@ -28,7 +28,7 @@ from torchmatrix.session.runner import Session
 Names = Mapping[str, set[str]]  # for each release, in ascending order
 
 
-def find_boundaries(session: Session, names: Sequence[str], said: Callable[[str, Boundary], None]) -> None:
+def find_boundaries(session: Session, names: Sequence[str], said: Callable[[str, ImportBoundary], None]) -> None:
     """An import that is on record is not made again. Each package's boundaries are stored as soon as it is done."""
     settings, catalogue, records = load_settings(), load_catalogue(), load_boundaries()
     wanted = {name: each for name, each in settings.imports.items() if each.modules and name in (names or [name])}
@@ -60,7 +60,7 @@ def find_boundaries(session: Session, names: Sequence[str], said: Callable[[str,
             }
             records[package] = []
             for provider in lacking:
-                search = _Search(package, provider, asked[package], lacking[provider])
+                search = _Suspicions(package, provider, asked[package], lacking[provider])
                 for version, other, day in search.suspects():
                     if (error := known.get((version, provider, other))) is None:
                         bench = benches[-1] if day >= settings.newest_torch_from else benches[0]
@@ -71,7 +71,7 @@ def find_boundaries(session: Session, names: Sequence[str], said: Callable[[str,
             files.write(FILE, datetime.datetime.now(datetime.timezone.utc).date().isoformat(), records)
 
 
-class _Search:
+class _Suspicions:
     """For one package, against one that it imports from."""
 
     def __init__(self, package: str, provider: str, asked: Names, lacking: Names) -> None:
@@ -94,9 +94,9 @@ class _Search:
             if self._open[pair]:
                 yield *pair, self._days[pair][1].isoformat()
 
-    def settle(self, version: str, other: str, error: str) -> Boundary:
+    def settle(self, version: str, other: str, error: str) -> ImportBoundary:
         """Takes in what importing this pair gave, and closes the suspicions that it answers."""
-        suspected, tried = sorted(self._open[version, other]), Boundary(version, self._provider, other, error)
+        suspected, tried = sorted(self._open[version, other]), ImportBoundary(version, self._provider, other, error)
         name = next((each for each in suspected if re.search(error_for(each), error)), "")
         for each in [name] if name else suspected:
             # An import that works shows that the provider has the name after all, whoever asks for it.
@@ -110,7 +110,9 @@ class _Search:
         after = every[every.index(others[-1]) + 1 :]
         ends = (others[0] if others[0] != every[0] else "", after[0] if after else "")
         gone_from, back_in = (each and ".".join(map(str, series(each))) for each in ends)
-        return Boundary(version, self._provider, other, error, name, releases[0], releases[-1], gone_from, back_in)
+        return ImportBoundary(
+            version, self._provider, other, error, name, releases[0], releases[-1], gone_from, back_in
+        )
 
 
 def _run_around(names: Names, version: str, name: str) -> list[str]:

@@ -112,6 +112,8 @@ def test_a_vendors_build_is_not_judged_as_pypis(ask):
     )
 
     assert answer.problems == [] and "is not judged" in answer.notes[0]
+    conda = ask.write("environment.yml", "dependencies:\n- pytorch=2.5.1")
+    assert [ask.json("check", conda, *words).verdict for words in ([], ["--gpu", "B200"])] == ["works", "unknown"]
 
 
 def test_a_bare_gpu_option_still_asks_for_results_from_real_gpus(ask):

@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import pytest
 
+from torchmatrix.advice.issues import Issues
 from torchmatrix.base import paths
 from torchmatrix.catalogue.reach import load_reach
 from torchmatrix.judge.judge import Judge
@@ -31,7 +32,7 @@ def test_each_states_its_harm():
 
 
 def test_each_says_when_it_strikes_and_was_counted_in_public_projects(judge):
-    caveats = [each for each in judge.issues if each.scenarios is not None]
+    caveats = [each for each in Issues(judge).every if each.scenarios is not None]
 
     assert [each.id for each in caveats if not 0 < len(each.strikes) <= 60] == []
     assert load_reach().projects >= 40 and {each.id for each in caveats} == load_reach().found.keys()
