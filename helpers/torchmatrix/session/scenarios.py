@@ -65,7 +65,11 @@ def run_pytest(
     (work / "orders.json").write_text(json.dumps(sent))
     command = [str(python), "-m", "torchmatrix.plugin.cell", str(work / "orders.json")]
     folder = job.root if job.users_code else empty
-    with kept_log(job.log) as output, started(command, {**environ, **job.variables}, folder, output) as process:
+    with (
+        kept_log(job.log) as output,
+        started(command, {**environ, **job.variables}, folder, output) as process,
+        _keeping_what_was_reported(events),
+    ):
         for event in _follow(events, process, reported, _echo(job, listener)):
             if event["event"] == "asking" and job.should_stop:
                 reported.stopped = job.should_stop(reported)
@@ -86,6 +90,19 @@ class Interrupted(KeyboardInterrupt):
         self.reported = reported
 
 
+@contextlib.contextmanager
+def _keeping_what_was_reported(events: Path) -> Iterator[None]:
+    """Ctrl-C may come between any two steps, so the events are read again from their start."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        reported = Reported(stopped=True)
+        for line in events.read_bytes().split(b"\n")[:-1]:
+            with contextlib.suppress(json.JSONDecodeError):
+                reported.absorb(json.loads(line))
+        raise Interrupted(reported) from None
+
+
 def _follow(
     events: Path, process: subprocess.Popen[bytes], reported: Reported, echo: Callable[[], None]
 ) -> Iterator[dict[str, Any]]:
@@ -101,19 +118,14 @@ def _follow(
                     reported.absorb(event := json.loads(line))
                     yield event
 
-        try:
-            while clock.now() - heard < (_IMPORT_SECONDS if reported.importing else _SILENCE_SECONDS):
-                ended = has_ended(process, wait=0.1)
-                for event in list(fresh_events()):
-                    heard = clock.now()
-                    yield event
-                echo()
-                if ended:
-                    return
-        except KeyboardInterrupt:
-            list(fresh_events())
-            reported.stopped = True
-            raise Interrupted(reported) from None
+        while clock.now() - heard < (_IMPORT_SECONDS if reported.importing else _SILENCE_SECONDS):
+            ended = has_ended(process, wait=0.1)
+            for event in list(fresh_events()):
+                heard = clock.now()
+                yield event
+            echo()
+            if ended:
+                return
 
 
 def _echo(job: ScenarioJob, listener: Listener) -> Callable[[], None]:
