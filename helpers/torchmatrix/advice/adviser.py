@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterator, Sequence
 from torchmatrix.advice.answer import Answer, Ground, Question, Support
 from torchmatrix.advice.applying import SourceJudge
 from torchmatrix.advice.archive import Archive
-from torchmatrix.advice.expecting import Expecter, Part, Versions, packages_of
+from torchmatrix.advice.expecting import Expecter, Part, Versions
 from torchmatrix.base.wording import label
 from torchmatrix.judge.examining import Examination
 from torchmatrix.judge.verdicts import Applies, Basis, Flaw, Verdict, ranked
-from torchmatrix.matrix.known_issues import Harm
+from torchmatrix.matrix.known_issues import Harm, packages_of
 from torchmatrix.matrix.ranges import is_exact
 from torchmatrix.results.record import Hardware
 
@@ -59,8 +59,8 @@ class Adviser:
         question, runs = self.question, tuple(cell for part in parts for cell in part.exact)
         flaws, hazards = self.archive.issues.flaws_of(versions, runs, Hardware.CPU in question.hardware)
         deciding = {flaw.name: flaw for part in parts for flaw in part.problems}
-        for name in self._shown_harmless(parts, hazards):
-            flaws = {other: flaw for other, flaw in flaws.items() if other != name}
+        harmless = self._shown_harmless(parts, hazards)
+        flaws = {name: flaw for name, flaw in flaws.items() if name not in harmless}
         problems, caveats = [], []
         for name, flaw in (deciding | flaws if deciding else flaws).items():
             flaw = self.source.marked(flaw) if self.source else flaw

@@ -37,6 +37,7 @@ def check(forecaster: Forecaster, measured_only: bool = False, run: Examination 
     torch, gpu = outlook.install.versions.get("torch", ""), forecaster.gpu_for(outlook.install)
     build = build_named(forecaster.catalogue, torch, outlook.install.builds.get("torch")) if torch else None
     unjudged = _why_the_gpu_is_not_judged(gpu, build)
+    judged_gpu = None if unjudged else gpu
     if unjudged and adviser.question.gpu and answer.verdict is Verdict.WORKS:  # that was the question
         answer, unjudged = dataclasses.replace(answer, verdict=Verdict.UNKNOWN, doubts=unjudged), ()
     notes = [*outlook.install.replacements, *unjudged, *_about_the_file(adviser.matrix, stack)]
@@ -48,7 +49,7 @@ def check(forecaster: Forecaster, measured_only: bool = False, run: Examination 
         found=stack.found,
         install=install,
         build=build.name if build else outlook.install.builds.get("torch", ""),
-        gpu=None if _why_the_gpu_is_not_judged(gpu, build) else gpu,
+        gpu=judged_gpu,
         judged=tuple(sorted(covered)),
         not_judged=tuple(sorted(installer.packages - covered, key=lambda name: (name not in named_first, name))),
         platforms=stack.platforms,

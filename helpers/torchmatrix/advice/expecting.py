@@ -19,7 +19,7 @@ from torchmatrix.catalogue.releases import Catalogue, load_catalogue
 from torchmatrix.judge.examining import Examination
 from torchmatrix.judge.verdicts import Basis, Flaw, Verdict
 from torchmatrix.matrix.definition import Matrix
-from torchmatrix.matrix.known_issues import OTHER_PACKAGES
+from torchmatrix.matrix.known_issues import packages_of
 from torchmatrix.matrix.ranges import ABSENT, admits, is_exact, series
 from torchmatrix.results.merging import is_from_the_future, supersedes
 from torchmatrix.results.record import Hardware, Result, Status
@@ -187,11 +187,6 @@ class Expecter:
 def pairs_of(stack: Versions) -> list[dict[str, str]]:
     torch = {"torch": stack["torch"]}
     return [{**torch, name: version} for name, version in stack.items() if name != "torch"] or [torch]
-
-
-def packages_of(result: Result) -> dict[str, str]:
-    """The other packages that a run had, with those that it is known to have lacked."""
-    return {**dict.fromkeys(OTHER_PACKAGES if result.packages else (), ABSENT), **result.packages}
 
 
 def broken_pins(matrix: Matrix, result: Result) -> set[str]:

@@ -14,8 +14,7 @@ from torchmatrix.judge.examining import Examination
 from torchmatrix.judge.issue_ranges import IssueRanges
 from torchmatrix.judge.old_records import gap_in_words, with_observation
 from torchmatrix.matrix.definition import Matrix, load_matrix
-from torchmatrix.matrix.known_issues import OTHER_PACKAGES, KnownIssue, load_known_issues
-from torchmatrix.matrix.ranges import ABSENT
+from torchmatrix.matrix.known_issues import KnownIssue, load_known_issues, packages_of
 from torchmatrix.results.merging import Measured
 from torchmatrix.results.record import Outcome, Result, Scenario, Status
 
@@ -129,8 +128,7 @@ class _Records:
             return False
 
     def expected_in(self, result: Result) -> list[KnownIssue]:
-        versions = {**dict.fromkeys(OTHER_PACKAGES if result.packages else (), ABSENT), **result.packages}
-        versions |= result.versions
+        versions = {**packages_of(result), **result.versions}
         if (key := (*versions.items(), *result.probes.items())) not in self._expected:
             self._expected[key] = self._ranges.affecting(self.issues, versions, result.probes)
         return [issue for issue in self._expected[key] if result.target.startswith(issue.device)]

@@ -16,11 +16,11 @@ from torchmatrix.base import paths
 from torchmatrix.base.errors import BadInput, did_you_mean
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.old_known_issues import tables_of
-from torchmatrix.matrix.ranges import validate_condition
+from torchmatrix.matrix.ranges import ABSENT, validate_condition
 from torchmatrix.matrix.toml_file import Table, error_pattern, reading, typed
 from torchmatrix.matrix.triggers import Trigger, parse_trigger
 from torchmatrix.results.quirks import QUIRKS
-from torchmatrix.results.record import Status, Word
+from torchmatrix.results.record import Result, Status, Word
 
 # Optional and Union, and not `|`: msgspec reads these annotations as it decodes, also on Python 3.9.
 # ruff: noqa: UP007, UP045
@@ -151,6 +151,11 @@ class _IssueFile(Table, frozen=True):
     issue: tuple[dict[str, Any], ...] = ()
     hazard: tuple[dict[str, Any], ...] = ()  # format 1 alone has these
     parts: dict[str, str] = {}  # noqa: RUF012
+
+
+def packages_of(result: Result) -> dict[str, str]:
+    """The other packages that a run had, with those that it is known to have lacked."""
+    return {**dict.fromkeys(OTHER_PACKAGES if result.packages else (), ABSENT), **result.packages}
 
 
 def load_known_issues(matrix: Matrix, folder: Path | None = None) -> list[KnownIssue]:
