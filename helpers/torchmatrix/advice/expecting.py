@@ -46,9 +46,21 @@ class Expecter:
         self._series_cells: dict[object, Sequence[Examination]] = {}
 
     def parts(self, stack: Versions, python: str, exact: Sequence[Examination]) -> list[Part]:
-        """One where the stack's `exact` runs give a verdict, and otherwise one for each pair."""
+        """One where the stack's `exact` runs give a verdict, and otherwise one for each pair.
+
+        A sparse library has a part only where something speaks for it. Elsewhere its known issues alone judge it.
+        """
         if (whole := self.measured(stack, exact)).verdict is not Verdict.UNKNOWN or key_of(stack) is None:
             return [whole]
+        libraries = self._matrix.distributions
+        if sparse := next((name for name in stack if name in libraries and libraries[name].sparse), None):
+            rest = {name: version for name, version in stack.items() if name != sparse}
+            pair = {"torch": stack["torch"], sparse: stack[sparse]}
+            if (
+                own := self.measured(pair, runs := exact if pair == stack else self.best(pair))
+            ).verdict is Verdict.UNKNOWN:
+                own = self._expected(pair, python, runs)
+            return [*self.parts(rest, python, self.best(rest)), *([own] if own.cells or own.probed else [])]
         if len(stack) <= 2:
             return [self._expected(stack, python, exact)]
         parts = [part for pair in pairs_of(stack) for part in self.parts(pair, python, self.best(pair))]

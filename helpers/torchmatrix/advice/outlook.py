@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -42,7 +43,8 @@ class Outlook:
 
 
 def subjects_of(matrix: Matrix, found: Mapping[str, str]) -> dict[str, str]:
-    """torch, and each library under the first of its names that the stack has."""
+    """torch, and each library under the first of its names that the stack has. A sparse one, only if it is pinned."""
+    found = {name: wanted for name, wanted in found.items() if name in matrix.subjects or is_exact(wanted)}
     present = ([name for name in library.imports if name in found] for library in matrix.libraries.values())
     return {"torch": found.get("torch", ""), **{names[0]: found[names[0]] for names in present if names}}
 
@@ -53,7 +55,6 @@ class Forecaster:
         self.catalogue = catalogue_for(adviser.archive, stack)
         self.installer = Installer(stack, self.catalogue)
         self._companions = load_settings().built_for_torch
-        self._subjects = ("torch", *self._matrix.distributions)
 
     def outlook(self, changes: Changes, python: str = "", run: Examination | None = None) -> Outlook:
         """For the stack with these changes. `run` is a run of this very stack, which shows what gets installed."""
@@ -77,7 +78,7 @@ class Forecaster:
         answer = Answer(Verdict.UNKNOWN, Basis.EXPECTED, None)
         if stack:
             stated = self.stack.exact.get("python", self.stack.python)
-            others = {name: each for name, each in listed.items() if name not in self._subjects}
+            others = {name: each for name, each in listed.items() if name not in self._matrix.subjects}
             others |= {name: each for name, each in versions.items() if name not in stack} | {"python": stated}
             answer = self.adviser.answer(stack, {name: each for name, each in others.items() if each}, run)
         hazards = self.adviser.archive.issues.hazards_in(versions)
@@ -159,15 +160,19 @@ class Forecaster:
 
     def _stack_of(self, install: Install, versions: Mapping[str, str]) -> dict[str, str]:
         """Empty where the version of torch or of a listed library is not known."""
-        stack = {name: versions[name] for name in self._subjects if versions.get(name, ABSENT) != ABSENT}
-        lost = any(name in self._subjects and name not in install.versions for name in self.stack.found)
-        for name in list(stack)[1:] if len(stack) > 2 and "torch" in stack else ():
-            # A library that another brings along has run in that one's cell.
-            rest, archive = {other: each for other, each in stack.items() if other != name}, self.adviser.archive
-            stack = (
-                rest if any(archive.came_along(run).get(name) == stack[name] for run in archive.cells(rest)) else stack
-            )
-        return stack if "torch" in stack and not lost else {}
+        subjects, linked = self._matrix.subjects, {each.name for each in self.stack.listing.entries if each.from_source}
+        names = (name for name in ("torch", *self._matrix.distributions) if name in subjects or name not in linked)
+        stack = {name: versions[name] for name in names if versions.get(name, ABSENT) != ABSENT}
+        lost = any(name in subjects and name not in install.versions for name in self.stack.found)
+        return min(self._as_cells_had_it(stack), key=len) if "torch" in stack and not lost else {}
+
+    def _as_cells_had_it(self, stack: dict[str, str]) -> Iterator[dict[str, str]]:
+        """The stack, and the same without the libraries that others bring along: these have run in the others' cell."""
+        yield stack
+        archive, libraries = self.adviser.archive, list(stack)[1:]
+        for some in (some for size in range(1, len(libraries)) for some in itertools.combinations(libraries, size)):
+            for brought in map(archive.came_along, archive.cells({name: stack[name] for name in ("torch", *some)})):
+                yield {name: version for name, version in stack.items() if brought.get(name) != version}
 
     def _on_the_likeliest_python(self, changes: Changes) -> Install:
         """The first on which nothing has to be compiled, and which is no fault of its own. Else the best of them."""
@@ -189,7 +194,7 @@ class Forecaster:
 
     def _doubts(self, install: Install, stack: Mapping[str, str]) -> Iterator[str]:
         resolution, fresh = install.resolution, self.installer.fresh
-        missing = {name: wanted for name, wanted in install.uncatalogued.items() if name in self._subjects}
+        missing = {name: wanted for name, wanted in install.uncatalogued.items() if name in self._matrix.subjects}
         for name, wanted in missing.items() if fresh or not stack else ():
             yield f"The catalogue has no release {name} {wanted}. Check the version."
         if resolution.gave_up:

@@ -152,7 +152,8 @@ class Resolver:
         return *IN_EVERY_CELL, *needs, *(("setuptools<81", "wheel") if self.matrix.built_in_cell(cell) else ())
 
     def _pins(self, cell: Cell) -> tuple[str, ...]:
-        return tuple(self.matrix.extra_pins(cell.versions)) if self.extra_pins else ()
+        extra = self.matrix.extra_pins(cell.versions) if self.extra_pins else ()
+        return *extra, *self.matrix.scenario_pins(cell.versions)
 
     def forbidden(self) -> list[str]:
         """Also as another package's dependency: lightning installs pytorch-lightning."""

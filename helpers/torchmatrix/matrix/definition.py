@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, Optional
 
+from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
@@ -34,6 +35,7 @@ class Library:
     scenarios_need: tuple[str, ...]
     title: str  # as the report writes its name
     seconds: int  # roughly what its scenarios take on two cores, by which shards are balanced
+    sparse: bool = False  # too few of its releases are measured for the lack of a cell to be a doubt
 
 
 class Pin(Table, frozen=True):
@@ -43,6 +45,7 @@ class Pin(Table, frozen=True):
     add: tuple[str, ...]
     why: str
     distribution: str = ""  # limits it to one of a library's distributions
+    for_scenarios: bool = False  # the library works without them, so no user is told to add them
 
 
 class Patches(Table, frozen=True):
@@ -84,6 +87,7 @@ class _LibraryTable(Table, frozen=True):
     scenarios_need: tuple[str, ...] = ()
     title: str = ""
     seconds: int = 0
+    sparse: bool = False
 
 
 class _MatrixFile(Table, frozen=True):
@@ -116,6 +120,11 @@ class Matrix:
     @cached_property
     def distributions(self) -> dict[str, Library]:
         return {name: library for library in self.libraries.values() for name in library.imports}
+
+    @cached_property
+    def subjects(self) -> list[str]:
+        """torch and each library that is not sparse: those of which an answer needs a known, measured release."""
+        return ["torch", *(name for name, library in self.distributions.items() if not library.sparse)]
 
     @cached_property
     def cells(self) -> list[Cell]:
@@ -170,10 +179,17 @@ class Matrix:
         return versions.get(name)
 
     def pins_for(self, versions: Mapping[str, str]) -> list[Pin]:
-        return [pin for pin in self.pins if self.holds(pin.when, versions, pin.distribution)]
+        """Those that a user's stack needs too."""
+        return [pin for pin in self.pins if not pin.for_scenarios and self.holds(pin.when, versions, pin.distribution)]
+
+    def scenario_pins(self, versions: Mapping[str, str]) -> list[str]:
+        """A rule's requirements are chosen to suit each other, so a cell that names one itself takes none of them."""
+        rules = (pin for pin in self.pins if pin.for_scenarios and self.holds(pin.when, versions, pin.distribution))
+        open_ = (pin for pin in rules if not any(Requirement(text).name in versions for text in pin.add))
+        return [text for pin in open_ for text in pin.add]
 
     def extra_pins(self, versions: Mapping[str, str]) -> list[str]:
-        """The requirements of those pins."""
+        """The requirements of `pins_for`."""
         return list(dict.fromkeys(text for pin in self.pins_for(versions) for text in pin.add))
 
     def only_scenarios(self, cell: Cell) -> tuple[str, ...]:
@@ -206,7 +222,7 @@ def load_matrix(folder: Path | None = None) -> Matrix:
             torch=_versions(file.torch),
             libraries=libraries,
             pythons=tuple((rule.when, str(Version(rule.version))) for rule in file.python),
-            pins=tuple(Pin(pin.when, _requirements(pin.add), pin.why, pin.distribution) for pin in file.pins),
+            pins=tuple(replace(pin, add=_requirements(pin.add)) for pin in file.pins),
             builds=tuple(rule.when for rule in file.builds),
             extra_cells=tuple(exact_stack(cell.versions, names) for cell in file.cells),
             default_cells={str(command): cells for command, cells in file.default_cells.items()},
@@ -233,6 +249,7 @@ def _library(name: str, table: _LibraryTable, shipped: Library | None) -> Librar
         scenarios_need=_requirements(table.scenarios_need),
         title=table.title or (shipped.title if shipped else name),
         seconds=table.seconds or (shipped.seconds if shipped else _USUAL_SECONDS),
+        sparse=table.sparse,
     )
 
 

@@ -28,7 +28,7 @@ from torchmatrix.results.record import Result, Status, Word
 FORMAT = 2
 # Packages that results record beside the stack.
 OTHER_PACKAGES = (
-    *("numpy", "setuptools", "torchmetrics", "torchvision", "transformers"),
+    *("numpy", "setuptools", "torchmetrics", "torchvision", "transformers", "accelerate"),
     *("lightning-cloud", "pydantic", "fastapi"),
 )
 _Bound = Annotated[float, msgspec.Meta(gt=0, lt=1e300)]

@@ -64,7 +64,7 @@ def read_stack(
         raise BadInput(
             f"--extra is for a pyproject.toml or a setup file, and {source} is {listing.kind}. Leave it out."
         )
-    stack = settle(listing, ["torch", *matrix.distributions], python, settings.companions)
+    stack = settle(listing, matrix.subjects, python, settings.companions)
     return dataclasses.replace(stack, platforms=other_platforms(text), gpu=gpu_in(text))
 
 
@@ -72,7 +72,7 @@ def read_environment(matrix: Matrix, folder: Path | None = None) -> Stack:
     """A virtual environment, or else the one that runs torchmatrix."""
     source = str(folder or "this environment")
     listing = Listing(_names(matrix), source, Path(), minor_names=_minor_names(load_settings()))
-    return read_installed(listing, ["torch", *matrix.distributions], folder)
+    return read_installed(listing, matrix.subjects, folder)
 
 
 def _minor_names(settings: CatalogueSettings) -> set[str]:
@@ -80,7 +80,7 @@ def _minor_names(settings: CatalogueSettings) -> set[str]:
 
 
 def _names(matrix: Matrix) -> list[str]:
-    pinned = (Requirement(text).name for pin in matrix.pins for text in pin.add)
+    pinned = (Requirement(text).name for pin in matrix.pins if not pin.for_scenarios for text in pin.add)
     return list(dict.fromkeys(["python", "torch", *matrix.distributions, *OTHER_PACKAGES, *pinned]))
 
 

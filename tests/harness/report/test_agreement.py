@@ -36,7 +36,8 @@ def test_check_on_each_cells_lock_gives_what_the_site_shows_under_every_filter(p
     listed = {square_name({n: v for n, v in each["versions"].items() if n != "python"}): each for each in cells[::-1]}
     advisers = {name: Adviser(archive, Question((name,) * bool(name))) for name in ("", *FEATURES)}
     differing, compared = [], 0
-    for cell in matrix.locked_cells:
+    measured = [cell for cell in matrix.locked_cells if archive.has(cell.stack)]
+    for cell in measured:
         name, pins = square_name(cell.stack), locks.read(cell.name).versions
         installed = [f"{n}=={v}" for n, v in {"pip": "25.0", **pins}.items()]  # as `pip freeze --all` lists them
         forecaster = Forecaster(advisers[""], stack_of(matrix, installed, cell.python))
@@ -49,7 +50,9 @@ def test_check_on_each_cells_lock_gives_what_the_site_shows_under_every_filter(p
             if not feature and listed[name]["caveats"] != [each.known_issue for each in answer.caveats]:
                 differing.append((name, "cells.json"))
 
-    assert (differing, compared) == ([], len(matrix.locked_cells) * (1 + len(FEATURES)))
+    assert (differing, compared) == ([], len(measured) * (1 + len(FEATURES)))
+    unmeasured = {*matrix.locked_cells} - {*measured}
+    assert all(any(matrix.distributions[name].sparse for name in list(cell.stack)[1:]) for cell in unmeasured)
 
 
 def test_the_site_names_the_release_that_recommend_does_and_check_accepts_its_install(published_site, archive, ask):
@@ -62,4 +65,6 @@ def test_the_site_names_the_release_that_recommend_does_and_check_accepts_its_in
         if recommended.install and recommended.verdict == "works":
             pins = recommended.install.removeprefix("pip install ").replace("'", "")
             assert (pins, ask.check(pins, f"--python={recommended.python}").verdict) == (pins, "works")
-    assert len(answers) >= len(archive.matrix.torch) * len(archive.matrix.libraries)
+    assert len(answers) >= len(archive.matrix.torch) * sum(
+        not each.sparse for each in archive.matrix.libraries.values()
+    )
