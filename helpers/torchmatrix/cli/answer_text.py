@@ -120,7 +120,8 @@ def _flaw(flaw: Flaw, verbose: bool, with_workaround: bool) -> Lines:
         lines += _brief(f"Workaround: {flaw.workaround}", verbose, "    ")
     if verbose and flaw.strikes:
         met = "A run of these versions met it" if flaw.basis is Basis.MEASURED else "It is expected from its range"
-        lines += wrapped(f"{met}. Its trigger is in {flaw.reach} of {load_reach().projects} public projects.", "    ")
+        reach = f" Its trigger is in {flaw.reach} of {load_reach().projects} public projects."
+        lines += wrapped(f"{met}.{reach if flaw.known_issue in load_reach().found else ''}", "    ")
     return lines
 
 

@@ -61,10 +61,11 @@ def test_the_site_names_the_release_that_recommend_does_and_check_accepts_its_in
     for choice in [each for each in answers if re.search(r" (1\.13|2\.1|2\.16)\.", each)]:
         library, torch = choice.split()
         recommended = ask.json("recommend", f"torch={torch}", library)
+        if recommended.stack is None:
+            assert archive.matrix.libraries[library].sparse and "No release of" in answers[choice]
+            continue
         assert f" {recommended.stack[library]}</b>" in answers[choice]
         if recommended.install and recommended.verdict == "works":
             pins = recommended.install.removeprefix("pip install ").replace("'", "")
             assert (pins, ask.check(pins, f"--python={recommended.python}").verdict) == (pins, "works")
-    assert len(answers) >= len(archive.matrix.torch) * sum(
-        not each.sparse for each in archive.matrix.libraries.values()
-    )
+    assert len(answers) >= len(archive.matrix.torch) * len(archive.matrix.libraries)
