@@ -92,6 +92,7 @@ class Mend:
     stack: Mapping[str, str]  # torch and the libraries, after it
     basis: Basis  # of the verdict that the stack then works
     leaves: tuple[str, ...] = ()  # the problems that only their workaround mends, by known issue
+    holds: tuple[str, ...] = ()  # the pins that the command adds to the changes, so that pip moves nothing else
 
 
 @dataclass(frozen=True)

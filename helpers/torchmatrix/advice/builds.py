@@ -94,8 +94,8 @@ def _mixed(
                 cause="Its compiled operators load only into a torch for the same CUDA.",
                 workaround="Install both from one index.",
             )
-            yield Obstacle(flaw, instead=[{package: versions[package], BUILD: "" if build.on_pypi else build.name}])
+            yield Obstacle(flaw, instead=[{package: versions[package], BUILD: build.index}])
 
 
 def _to(version: str, build: Build, now: str) -> Changes:
-    return {**({} if version == now else {"torch": version}), BUILD: "" if build.on_pypi else build.name}
+    return {**({} if version == now else {"torch": version}), BUILD: build.index}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,11 +11,6 @@ from torchmatrix.catalogue.builds import UsersGpu
 from torchmatrix.catalogue.releases import load_catalogue
 from torchmatrix.matrix.ranges import Condition
 from torchmatrix.readers.errors import PastedError
-
-_OF_THE_GPU = re.compile(
-    r"no kernel image is available|is not compatible with the current PyTorch installation"
-    r"|driver on your system is too old|driver version is insufficient for CUDA runtime"
-)
 
 
 @dataclass(frozen=True)
@@ -33,8 +27,8 @@ class Cause:
 
 
 def gpu_causes(error: PastedError, named: UsersGpu | None) -> Iterator[Cause]:
-    """None where torch's build suits the GPU: the error is then another package's."""
-    if not _OF_THE_GPU.search(error.text) or not (gpu := named.over(error.gpu) if named else error.gpu):
+    """For an error of the GPU. None where torch's build suits it: the error is then another package's."""
+    if not (gpu := named.over(error.gpu) if named else error.gpu):
         return
     catalogue, torch = load_catalogue(), error.versions.get("torch", "")
     if not (build := build_named(catalogue, torch, error.build) if torch else None):
@@ -50,7 +44,7 @@ def gpu_causes(error: PastedError, named: UsersGpu | None) -> Iterator[Cause]:
     elif flaw := unsuited(torch, build, gpu):
         mend, command = flaw.workaround, ""
         for version, own in nearest_that_run(catalogue, torch, gpu)[:1]:
-            index = "" if own.on_pypi and version != torch else own.name
+            index = own.name if version == torch else own.index  # only a local part replaces another build
             mend = f"{mend} torch {version}+{own.name} runs on it.".strip()
             command = pip_command([f"torch=={version}{index and f'+{index}'}"], index)
         yield Cause("gpu", flaw.title, flaw.cause, [{"torch": f"=={torch}"}], mend, command, True, "", flaw.known_issue)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from torchmatrix.advice.answer import Answer, FreshInstall, Ground
 from torchmatrix.advice.builds import build_named
 from torchmatrix.advice.mending import smallest_mend
-from torchmatrix.advice.outlook import Forecaster
+from torchmatrix.advice.outlook import Forecaster, Outlook
 from torchmatrix.base.wording import label
 from torchmatrix.catalogue.builds import Build, UsersGpu
 from torchmatrix.catalogue.settings import load_settings
@@ -21,14 +21,19 @@ from torchmatrix.readers.stack import Stack
 
 def check(forecaster: Forecaster, measured_only: bool = False, run: Examination | None = None) -> Answer:
     """`run` is a run of this very stack, which takes the place of its other results."""
-    adviser, stack, installer = forecaster.adviser, forecaster.stack, forecaster.installer
     outlook = forecaster.outlook({}, run=run)
+    answer = without_a_mend(forecaster, outlook, measured_only, run is not None)
+    return dataclasses.replace(answer, mend=smallest_mend(forecaster, outlook))
+
+
+def without_a_mend(forecaster: Forecaster, outlook: Outlook, measured_only: bool = False, ran: bool = False) -> Answer:
+    adviser, stack, installer = forecaster.adviser, forecaster.stack, forecaster.installer
     answer, resolution = outlook.answer, outlook.install.resolution
     if measured_only and answer.basis is Basis.EXPECTED and answer.verdict is not Verdict.UNKNOWN:
         doubt = f"It is expected to {'break' if answer.problems else 'work'}, and no run of just this stack shows that."
         answer = dataclasses.replace(answer, verdict=Verdict.UNKNOWN, doubts=(doubt,))
     install = None
-    if installer.fresh and forecaster.catalogue.date and not run:
+    if installer.fresh and forecaster.catalogue.date and not ran:
         versions, assumptions = dict(sorted(resolution.versions.items())), installer.assumptions(resolution.python)
         install = FreshInstall(resolution.python, forecaster.catalogue.date, versions, tuple(assumptions))
     named_first = {*load_settings().not_judged}
@@ -41,10 +46,11 @@ def check(forecaster: Forecaster, measured_only: bool = False, run: Examination 
     if unjudged and adviser.question.gpu and answer.verdict is Verdict.WORKS:  # that was the question
         answer, unjudged = dataclasses.replace(answer, verdict=Verdict.UNKNOWN, doubts=unjudged), ()
     notes = [*outlook.install.replacements, *unjudged, *_about_the_file(adviser.matrix, stack)]
+    if stack.bitsandbytes_misfit and not gpu:
+        notes.append(f"bitsandbytes could not use a GPU: {stack.bitsandbytes_misfit}.")
     notes += [*(adviser.source.notes if adviser.source else ()), *stack.notes]
     return dataclasses.replace(
         answer,
-        mend=smallest_mend(forecaster, outlook),
         source=stack.source,
         found=stack.found,
         install=install,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from torchmatrix.advice.adviser import Adviser
 from torchmatrix.advice.applying import loss_of
+from torchmatrix.advice.builds import OF_THE_GPU
 from torchmatrix.advice.causes import Cause, gpu_causes
 from torchmatrix.advice.check import check
 from torchmatrix.advice.installing import pip_command
@@ -37,7 +38,8 @@ class Explained:
 def explain(adviser: Adviser, error: PastedError) -> Explained:
     explainer = _Explainer(adviser, error)
     found = [*explainer.hazards(), *explainer.known_issues(), *explainer.names(), *explainer.failed_install()]
-    found += [(_PARTICULAR if each.confirmed else _NAMED, each) for each in gpu_causes(error, adviser.question.gpu)]
+    if any(cause.known_issue in OF_THE_GPU for _, cause in found):
+        found += [(_PARTICULAR if each.confirmed else _NAMED, each) for each in gpu_causes(error, adviser.question.gpu)]
     if _DAMAGED.search(error.text):  # switching weights_only off would not help, and would run whatever the file holds
         found = [each for each in found if "weights_only" not in each[1].mend + each[1].cause]
     ranked = [cause for _, cause in sorted(found, key=lambda each: -each[0] - each[1].confirmed)]

@@ -18,11 +18,13 @@ from torchmatrix.advice.obstacles import Way
 from torchmatrix.advice.outlook import Forecaster, Outlook
 from torchmatrix.advice.ranking import best
 from torchmatrix.catalogue.releases import Metadata
+from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.judge.verdicts import Applies, Basis, Verdict
 from torchmatrix.matrix.ranges import ABSENT, admits, as_specifier, is_exact, lies_within, overlaps, series
 
 _MOST_TRIES = 25  # that keep torch, and as many again that move it
 _MOST_CHANGES = 8
+_FAR = 20  # a distance of ten series
 _Cost = tuple[bool, int, int, int]  # whether torch moves comes first
 
 
@@ -64,7 +66,7 @@ def _as_a_mend(forecaster: Forecaster, changes: Changes, goal: Outlook, start: O
         build = usual.name if (usual := build_named(forecaster.catalogue, goal.stack["torch"], "")) else ""
 
     def written(name: str, wanted: str) -> str:
-        on_the_index = build and name in compiled and name != "xformers"
+        on_the_index = build and name in compiled and name not in load_settings().without_a_local_part
         return f"{name}{as_specifier(wanted)}{f'+{build}' if on_the_index and is_exact(wanted) else ''}"
 
     new = {n: w for n, w in changes.items() if n != BUILD and (found.get(n) != w or not w or BUILD in changes)}
@@ -78,8 +80,9 @@ def _as_a_mend(forecaster: Forecaster, changes: Changes, goal: Outlook, start: O
     leaves = tuple(flaw.name for flaw in start.answer.problems if flaw.name in remaining)
     requirements = list(dict.fromkeys([*pins, *texts]))
     command = pip_command(requirements, build if any("+" in each for each in requirements) else "")
+    holds = tuple(pin for pin in pins if pin not in texts)
     for_a_gpu = BUILD in changes or any(flaw.known_issue in OF_THE_GPU for flaw in start.answer.problems)
-    return Mend(texts, command, goal.stack, Basis.EXPECTED if for_a_gpu else goal.answer.basis, leaves)
+    return Mend(texts, command, goal.stack, Basis.EXPECTED if for_a_gpu else goal.answer.basis, leaves, holds)
 
 
 class _Search:
@@ -124,7 +127,7 @@ class _Search:
         """A library's move to another series changes how it trains, so that weighs more than any pins beside it."""
         steps = {name: self._distance(name, wanted) for name, wanted in changes.items() if is_exact(wanted)}
         # Another package's move weighs only if it goes far: its oldest releases declare few limits, and fit anything.
-        jumps = sum(step if name in self._subjects else step // 20 for name, step in steps.items())
+        jumps = sum(step if name in self._subjects else step // _FAR for name, step in steps.items())
         return "torch" in changes, jumps, len(changes), sum(steps.values())
 
     def boldest_first(self, changes: Changes) -> _Cost:

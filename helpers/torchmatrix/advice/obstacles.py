@@ -73,6 +73,11 @@ def from_extensions(misfits: Mapping[str, str], torch: str) -> Iterator[Obstacle
         yield Obstacle(flaw)
 
 
+def from_bitsandbytes(why: str) -> Flaw:
+    workaround = "Upgrade bitsandbytes, or install a build of torch for a CUDA that it has."
+    return Flaw("bitsandbytes has no library for torch's CUDA, so it cannot use a GPU", f"{why}.", workaround)
+
+
 def from_system(place: str) -> Obstacle:
     cause = f"{place} chooses Alpine, whose C library is musl. torch has wheels only for glibc, and no source archive."
     return Obstacle(
@@ -104,7 +109,7 @@ def from_conflict(catalogue: Catalogue, install: Install, pythons: str) -> Obsta
             cause = f"{_asker(demand)} asks for it."
             return Obstacle(Flaw(title, cause, _pythons_of(fitting[-1])), ways)
         if fitting and all("refused" in each.marks for each in fitting) and demand.name not in install.order.not_by_pip:
-            title = f"pip refuses {demand.name} {fitting[-1].version}, whose metadata is not valid"
+            title = f"Today's pip refuses {demand.name} {fitting[-1].version}, whose metadata is not valid"
             cause = "It declares a range such as torch>=1.9.*, which pip has not accepted since 24.1."
             return Obstacle(Flaw(title, cause, "Install it with 'pip<24.1', or with uv."), ways)
     wishes = "; ".join(

@@ -13,6 +13,7 @@ from torchmatrix.advice.builds import from_builds
 from torchmatrix.advice.installing import BUILD, OLD_PIP, Changes, Install, Installer, catalogue_for
 from torchmatrix.advice.obstacles import (
     Obstacle,
+    from_bitsandbytes,
     from_companions,
     from_compromised,
     from_conflict,
@@ -67,10 +68,11 @@ class Forecaster:
             conflict = from_conflict(self.catalogue, install, pythons)
             asked = subjects_of(self._matrix, self.stack.found)
             pinned = asked if all(map(is_exact, asked.values())) else None
-            caveats = self.adviser.answer(pinned).caveats if pinned and not changes else ()
-            return Outlook(
-                Answer(Verdict.BROKEN, Basis.EXPECTED, pinned, (conflict.flaw,), caveats), install, [conflict]
-            )
+            refused = Answer(Verdict.BROKEN, Basis.EXPECTED, pinned, (conflict.flaw,))
+            if pinned and not changes:
+                once_installed = self.adviser.answer(pinned)
+                refused = dataclasses.replace(refused, caveats=once_installed.caveats, evidence=once_installed.evidence)
+            return Outlook(refused, install, [conflict])
         listed = {**dict.fromkeys(OTHER_PACKAGES if self.stack.complete else (), ABSENT), **self.stack.found, **changes}
         versions = {name: each for name, each in listed.items() if is_exact(each) and name not in self.catalogue.names}
         versions |= self._versions_of(install) | ({**run.result.packages, **run.result.stack} if run else {})
@@ -134,6 +136,8 @@ class Forecaster:
         settled = {name for each in known for way in (each.ways, *each.instead) for name in way} | changed
         settled |= {*self._companions} if BUILD in changed else set()
         misfits = {name: why for name, why in self.stack.misfits.items() if name not in settled}
+        if self.stack.bitsandbytes_misfit and self.gpu_for(install) and not changed & {"bitsandbytes", "torch", BUILD}:
+            known.append(Obstacle(from_bitsandbytes(self.stack.bitsandbytes_misfit)))
         return [*known, *from_extensions(misfits, versions.get("torch", ""))]
 
     def gpu_for(self, install: Install) -> UsersGpu | None:

@@ -56,14 +56,15 @@ def _with_commands(adviser: Adviser, answer: Answer, within_declared: Recommenda
     stack, matrix = answer.assessed or {}, adviser.matrix
     beyond, python = adviser.archive.beyond_declared(stack), answer.evidence[0].measured[0].python
     unusual = [f"python={python}"] if python not in ("", matrix.cell(stack).python) else []
-    gpu, torch = adviser.question.gpu, stack["torch"]
-    chosen = build_for(load_catalogue(), torch, gpu) if gpu else None
-    build = chosen.name if chosen and not chosen.on_pypi else ""
+    gpu, torch, catalogue = adviser.question.gpu, stack["torch"], load_catalogue()
+    chosen = build_for(catalogue, torch, gpu) if gpu else None
+    build = chosen.index if chosen else ""
     export = shlex.join(["torchmatrix", "lock", "--export", *(f"{n}={v}" for n, v in stack.items()), *unusual])
     pins = {**stack, "torch": f"{torch}+{build}" if build else torch}
     requirements = [*(f"{name}=={version}" for name, version in pins.items()), *matrix.extra_pins(stack)]
-    install = None if beyond else pip_command(requirements, build)
+    old_pip = "pip install 'pip<24.1' && " if catalogue.needs_an_old_pip(stack) else ""
+    install = None if beyond else old_pip + pip_command(requirements, build)
     variable = f"TORCHMATRIX_TORCH_BUILD={build} " if build else ""
-    lock = f"{variable}{export} > lock.txt && {pip_command(['--no-deps', '-r', 'lock.txt'], build)}"
+    lock = f"{variable}{export} > lock.txt && {old_pip}{pip_command(['--no-deps', '-r', 'lock.txt'], build)}"
     answer = dataclasses.replace(answer, build=chosen.name, gpu=gpu) if chosen else answer
     return Recommendation(answer, stack, python, matrix.pins_for(stack), beyond, install, lock, within_declared)

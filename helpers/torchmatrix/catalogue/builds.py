@@ -44,6 +44,11 @@ class Build(Table, frozen=True):
     def cuda(self) -> int:
         return cuda_of(self.name)
 
+    @property
+    def index(self) -> str:
+        """The index of PyTorch's own that an install must name for it. Empty for PyPI's build."""
+        return "" if self.on_pypi else self.name
+
     def has_kernels_for(self, gpu: UsersGpu) -> bool:
         """A kernel runs on its own architecture, and on the later ones of the same major version."""
         compiled = any(own // 10 == gpu.capability // 10 and own <= gpu.capability for own in self.architectures)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
@@ -45,11 +46,12 @@ def read(path: Path, kind: type[_Contents]) -> _Contents:
         raise BadInput(f"{path} is damaged: {error}. Restore it from git, or install torchmatrix again.") from None
 
 
-def write(name: str, date: str, packages: Mapping[str, Iterable[object]]) -> None:
-    """With a line for each record, so that a refresh shows as a small diff."""
+def write(name: str, packages: Mapping[str, Iterable[object]]) -> None:
+    """Dated today. With a line for each record, so that a refresh shows as a small diff."""
     lists = (
         f'"{package}":[\n' + ",\n".join(msgspec.json.encode(record).decode() for record in records) + "]"
         for package, records in sorted(packages.items())
     )
+    date = datetime.datetime.now(datetime.timezone.utc).date().isoformat()
     text = f'{{"format":{FORMAT},"date":"{date}","packages":{{\n' + ",\n".join(lists) + "}}\n"
     write_atomically(own_folder() / name, text)

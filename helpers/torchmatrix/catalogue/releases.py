@@ -80,6 +80,10 @@ class Catalogue:
             self._decoded[name] = msgspec.json.decode(self._raw.get(name, b"[]"), type=list[Metadata])
         return self._decoded[name]
 
+    def needs_an_old_pip(self, versions: Mapping[str, str]) -> bool:
+        """From 24.1, pip refuses metadata that is not valid."""
+        return any("refused" in each.marks for pin in versions.items() if (each := self.release(*pin)))
+
     def release(self, name: str, version: str) -> Metadata | None:
         wanted = version_of(version_of(version).public)
         return next((each for each in self.releases(name) if each.number == wanted), None)

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from torchmatrix.catalogue import files
+from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.toml_file import Table, reading, typed
 
 
@@ -42,6 +43,7 @@ class CatalogueSettings(Table, frozen=True):
     companions: tuple[str, ...] = ()
     others: tuple[str, ...] = ()
     built_for_torch: tuple[str, ...] = ()
+    without_a_local_part: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
     not_judged: tuple[str, ...] = ()
     probe_torches: tuple[ProbeTorch, ...] = ()
@@ -49,6 +51,10 @@ class CatalogueSettings(Table, frozen=True):
     imports: dict[str, Imports] = msgspec.field(default_factory=dict)
     newest_torch_from: str = ""  # a date. Older pairs are imported on the last probe torch but one
     names: dict[str, NamedFiles] = msgspec.field(default_factory=dict)
+
+    def probe_code(self, matrix: Matrix, name: str) -> str:
+        module = library.imports[name][0] if (library := matrix.distributions.get(name)) else ""
+        return self.probes[self.probes[name].like or name].code.replace("{module}", module)
 
 
 def load_settings() -> CatalogueSettings:

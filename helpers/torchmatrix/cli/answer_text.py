@@ -131,8 +131,7 @@ def _mend(answer: Answer) -> Section:
         return Section("", [["", "No change of versions is known to mend it."]] if hopeless else [])
     lead = "The smallest mend" if answer.problems else "The nearest stack that works"
     leaves = f", which leaves {count(len(mend.leaves), 'problem')} to a workaround" if mend.leaves else ""
-    asked = mend.command.partition(" --extra-index-url")[0].split()[2:]
-    changes = "" if len(asked) == len(mend.changes) else f": {', '.join(mend.changes)}"
+    changes = f": {', '.join(mend.changes)}" if mend.holds else ""
     return Section(f"{lead} ({mend.basis}){leaves}{changes}", [command_lines(mend.command)])
 
 
@@ -178,7 +177,9 @@ def _evidence(answer: Answer, verbose: bool) -> Iterator[str]:
     elif parts and (answer.basis is Basis.MEASURED or not answer.problems):
         yield f"Evidence: {_support(parts[0], False)}."
     elif answer.problems:
-        yield "Evidence: recorded faults, and what the packages declare. Just this stack has not run."
+        ran = [part for part in parts if part.ground is Ground.MEASURED and part.indicates is Verdict.WORKS]
+        locked = f"Installed from their lock, {label(ran[0].asked)} did work" if ran else "Just this stack has not run"
+        yield f"Evidence: recorded faults, and what the packages declare. {locked}."
     if answer.verdict is Verdict.UNKNOWN and answer.source and not tried:
         yield "To try this very file, add --install. To run the scenarios on it, add --run."
 

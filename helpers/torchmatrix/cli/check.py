@@ -77,7 +77,7 @@ def command(
     if install and (run or file in (None, "-") or gpu == ""):
         raise BadInput("--install takes a file or a project's folder, and neither --run nor a bare --gpu.")
     matrix = load_matrix()
-    stack = read_environment(matrix) if file is None else read_file(matrix, file, python, extras, for_pip=install)
+    stack = read_environment(matrix) if file is None else read_file(matrix, file, python, extras)
     if run and results:
         results[0].mkdir(parents=True, exist_ok=True)
     judge, question = Judge(matrix), asking.question_of(features, strict, gpu, driver, stack.python)

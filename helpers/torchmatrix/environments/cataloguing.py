@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import datetime
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -44,7 +43,7 @@ def refresh_releases(matrix: Matrix, settings: CatalogueSettings, old: Catalogue
             packages[name] = list(pool.map(describe, [name] * len(wanted), wanted))
             if new := [each.version for each in packages[name] if not old.release(name, each.version)]:
                 say(f"{name}: {', '.join(new) if len(new) < 6 else f'{len(new)} releases'}")
-    files.write(FILE, datetime.datetime.now(datetime.timezone.utc).date().isoformat(), packages)
+    files.write(FILE, packages)
 
 
 def usable_releases(matrix: Matrix, name: str, prereleases: bool = False) -> list[Release]:

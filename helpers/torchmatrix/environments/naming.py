@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import datetime
 import fnmatch
 import logging
 import re
@@ -80,7 +79,7 @@ def refresh_names(matrix: Matrix, settings: CatalogueSettings, old: NameIndex, s
             modules = pool.map(_unpack, releases, [wanted] * len(releases), folders)
             surfaces = list(map(_read, folders, modules))
         packages[package] = [NameGroup("", tuple(each.version for each in releases)), *_changes(surfaces)]
-    files.write(FILE, datetime.datetime.now(datetime.timezone.utc).date().isoformat(), packages)
+    files.write(FILE, packages)
 
 
 def _changes(surfaces: Sequence[_Surface]) -> Iterator[NameGroup]:

@@ -128,15 +128,18 @@ class Resolver:
 
         return tuple(text for text in self._pins(cell) if fits(Requirement(text)))
 
-    def whole(self, python: str, wanted: Sequence[str], day: str = "") -> Lock:
+    def whole(
+        self, python: str, wanted: Sequence[str], day: str = "", over: Lock | None = None, options: Sequence[str] = ()
+    ) -> Lock:
         """Just these requirements, with nothing added or set aside. With a `day`, as the index was then.
 
-        A package whose releases of that day have since been deleted may be newer.
+        A package whose releases of that day have since been deleted may be newer. `over` is what is installed already:
+        as with pip, each of those stays unless it must move.
         """
-        options = [f"--exclude-newer={day}T23:59:59Z"] if day else []
+        options = [*options, *([f"--exclude-newer={day}T23:59:59Z"] if day else [])]
         while True:
             try:
-                return Lock("", self._compile(Cell(python, ""), wanted, options, None))
+                return Lock("", self._compile(Cell(python, ""), wanted, options, over)).added_to(over)
             except Unresolvable as error:
                 gone = re.search(r"`([\w.-]+)` was filtered by `exclude-newer`", str(error))
                 if not gone or (exception := f"--exclude-newer-package={gone[1]}=2999-01-01") in options:
@@ -237,7 +240,8 @@ class Resolver:
         build = torch_build_arguments(self.environments.torch_build)
         with tempfile.TemporaryDirectory() as work:
             output, constraints, building = (Path(work, name) for name in ("lock.txt", "limits.txt", "building.txt"))
-            output.write_text("\n".join(pin for pin in (prefer.hashes if prefer else ()) if pin[:7] != "torch=="))
+            preferred = (pin for pin in (prefer.hashes if prefer else ()) if not (cell.torch and pin[:7] == "torch=="))
+            output.write_text("\n".join(preferred))
             constraints.write_text("\n".join([*self.forbidden(), *(f"{n}=={v}" for n, v in cell.libraries)]))
             building.write_text(BUILD_CONSTRAINTS)
             command = ["pip", "compile", "-", f"--python={python}", "--generate-hashes", "-o", str(output), *options]

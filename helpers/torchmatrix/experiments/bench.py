@@ -20,6 +20,7 @@ from torchmatrix.machine.blame import is_machine_fault
 from torchmatrix.machine.keeper import kept
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.ranges import admits
+from torchmatrix.readers.errors import last_line
 from torchmatrix.results.scrub import scrub
 from torchmatrix.session.runner import Session
 
@@ -53,7 +54,7 @@ class Bench:
             pins = self._resolved([f"{name}=={version}", *also, *added])
             layers = {each: self._layer(each, v) for each, v in pins.items() if self._base.get(each) != v}
         except Uninstallable as failure:
-            return self._record(version, added, _last_error(str(failure)), {})
+            return self._record(version, added, last_line(str(failure)), {})
         early = tuple(layers.pop(each) for each in sorted(layers) if each in self._base or each in _SEEN_BY_TORCH)
         error = self._ask(early, {"layers": list(layers.values()), "code": code})
         if is_machine_fault(error) or error.startswith("The process ended"):
@@ -145,10 +146,3 @@ class Bench:
     def _stop(self, key: tuple[str, ...]) -> None:
         with self._servers.pop(key) as server:
             server.terminate()
-
-
-def _last_error(complaint: str) -> str:
-    """Of a build that failed, its exception. Otherwise uv's own words."""
-    raised = re.findall(r"^\s*([\w.]*(?:Error|Exception)\b.*)", complaint, re.MULTILINE)
-    failed = re.search(r"Failed to (?:download and )?build `([^`]+)`", complaint)
-    return f"{failed[1]} cannot be built: {''.join(raised[-1:])}" if failed else " ".join(complaint.split())

@@ -68,7 +68,7 @@ def find_boundaries(session: Session, names: Sequence[str], said: Callable[[str,
                         error = bench.import_as_of(day, package, version, also, use.modules)
                     records[package].append(boundary := search.settle(version, other, error))
                     said(package, boundary)
-            files.write(FILE, datetime.datetime.now(datetime.timezone.utc).date().isoformat(), records)
+            files.write(FILE, records)
 
 
 class _Suspicions:

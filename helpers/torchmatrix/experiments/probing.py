@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import datetime
 from collections.abc import Callable, Mapping, Sequence
 
 from packaging.requirements import Requirement
@@ -37,10 +36,7 @@ def probe_releases(session: Session, names: Sequence[str], said: Callable[[str, 
             bench = Bench(session, torch, stack, catalogue.names)
             for name in (name for name in names or settings.probes if name in settings.probes):
                 use, own = settings.probes[name], records.setdefault(name, [])
-                library = session.matrix.distributions.get(name)
-                code = settings.probes[use.like or name].code.replace(
-                    "{module}", library.imports[name][0] if library else ""
-                )
+                code = settings.probe_code(session.matrix, name)
                 every = [each for each in catalogue.releases(name) if not each.number.is_prerelease]
                 newest = {series(each.version): each for each in every if "yanked" not in each.marks}
                 for release in newest.values() if use.newest_of_each_series else every:
@@ -89,5 +85,4 @@ def _store(records: Mapping[str, Sequence[Probe]]) -> None:
     def order(probe: Probe) -> tuple[Version, Version, int]:
         return Version(probe.version), Version(probe.torch), len(probe.added)
 
-    today = datetime.datetime.now(datetime.timezone.utc).date().isoformat()
-    files.write(FILE, today, {name: sorted(own, key=order) for name, own in records.items() if own})
+    files.write(FILE, {name: sorted(own, key=order) for name, own in records.items() if own})

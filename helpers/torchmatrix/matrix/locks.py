@@ -41,6 +41,12 @@ class Lock:
         """Of the pins alone: a release's list of hashes can grow when another cell is locked."""
         return digest_of(" ".join(sorted(self.hashes)) + self.uninstallable)
 
+    def added_to(self, earlier: Lock | None) -> Lock:
+        """A torch brings its own CUDA libraries, and those of an earlier one would have the same files."""
+        moved = (*(f"{name}==" for name in self.versions), *(["nvidia-"] if "torch" in self.versions else []))
+        kept = {pin: each for pin, each in (earlier.hashes if earlier else {}).items() if not pin.startswith(moved)}
+        return Lock(self.inputs, {**kept, **self.hashes})
+
     def requirements(self, pins: Iterable[str] | None = None) -> str:
         """The lock, or some of its pins, as a requirements file with hashes."""
         chosen = sorted(self.hashes if pins is None else pins)

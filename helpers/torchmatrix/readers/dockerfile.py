@@ -155,7 +155,8 @@ def _install(listing: Listing, stage: _Stage, command: Sequence[str], where: str
         return
     # conda solves for all that the environment holds, as if it had been asked for at once.
     own = dataclasses.replace(listing, entries=[], step=0 if by_conda else len(listing.steps))
-    step = listing.steps.setdefault(own.step, InstallStep(upgrades=bool({"-U", "--upgrade"} & {*command})))
+    options = InstallStep(upgrades=bool({"-U", "--upgrade"} & {*command}), no_deps="--no-deps" in command)
+    step = listing.steps.setdefault(own.step, options)
     reader, words = RequirementsReader(own), iter(command[verb + 1 :])
     for word in words:
         option, _, value = word.partition("=")

@@ -86,6 +86,14 @@ def read_error(matrix: Matrix, text: str, source: str, packages: Collection[str]
     )
 
 
+def last_line(error: str) -> str:
+    """Of a traceback or of a build that failed, the exception. Of another complaint of uv's, its words."""
+    raised = re.findall(r"^\s*((?:\w+\.)*\w*(?:Error|Exception)\b.*(?:\n[^\s].*)?)", error, re.MULTILINE)
+    built = re.search(r"Failed to (?:download and )?build `([^`]+)`", error)
+    words = f"{f'{built[1]} cannot be built: ' if built and raised else ''}{raised[-1] if raised else error}"
+    return re.sub(r" \(/[^()]*\)", "", " ".join(words.split()))[:400]
+
+
 def _frames(traceback: str) -> tuple[str, ...]:
     paths = (next(filter(None, found.groups())) for line in traceback.split("\n") if (found := _FRAME.search(line)))
     of_packages = (path for path in paths if not re.search(r"^<frozen|importlib[/\\]__init__", path))

@@ -29,14 +29,10 @@ _FILES = (
 _MOST_FILES = 30
 
 
-def read_folder(folder: Path, read: Callable[[Path, str], Stack], for_pip: bool = False) -> Stack:
-    """`read` takes a file, and the Python that the folder's .python-version names.
-
-    With `for_pip`, Docker's and conda's files are passed over.
-    """
+def read_folder(folder: Path, read: Callable[[Path, str], Stack]) -> Stack:
+    """`read` takes a file, and the Python that the folder's .python-version names."""
     inner = (each for each in folder.iterdir() if each.name.lower() in ("requirements", "docker") and each.is_dir())
     names = sorted(str(file.relative_to(folder)) for each in (folder, *inner) for file in each.iterdir())
-    names = [name for name in names if not (for_pip and re.search(r"(?i)docker|\.ya?ml$|pixi", name))]
     matching = (name for pattern in _FILES for name in names if fnmatch.fnmatchcase(name.lower(), pattern))
     files = [folder / name for name in dict.fromkeys(matching) if (folder / name).is_file()][:_MOST_FILES]
     python, without_torch = _python_of(folder), None

@@ -27,7 +27,7 @@ def is_a_virtual_environment(folder: Path) -> bool:
 
 def read_installed(listing: Listing, subjects: Sequence[str], folder: Path | None) -> Stack:
     """Of a virtual environment, or without one, of the environment that runs torchmatrix. Nothing in it is run."""
-    from torchmatrix.readers.extensions import misfits  # pyelftools is slow to import
+    from torchmatrix.readers.extensions import misfits, without_gpu_code  # pyelftools is slow to import
 
     places = sorted(folder.glob("lib/python3*/site-packages")) if folder else []
     listing.kind, listing.resolved = "a virtual environment" if folder else f"Python at {sys.prefix}", True
@@ -57,4 +57,5 @@ def read_installed(listing: Listing, subjects: Sequence[str], folder: Path | Non
         platforms=other_platforms(f"OS: {platform.system()}\ntorch=={torch}"),
         gpu=with_driver(newest.name, capability, newest.driver) if newest else None,
         misfits=misfits(installed),
+        bitsandbytes_misfit=without_gpu_code(installed),
     )

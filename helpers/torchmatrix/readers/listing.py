@@ -44,6 +44,7 @@ class InstallStep:
     build: str = ""  # of the index of PyTorch's own that it names
     only_that_index: bool = False  # so PyPI's newer releases do not win
     upgrades: bool = False
+    no_deps: bool = False
 
     def take_index(self, option: str, address: str) -> None:
         if found := re.search(rf"download\.pytorch\.org/whl/(?:\w+/)?({builds.NAME})\b", address.lower()):
@@ -64,6 +65,7 @@ class Listing:
     notes: list[str] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)  # places that include a URL
     everything: bool = False  # it is to be installed, so every package matters
+    of_conda: Collection[str] | None = None  # the only ones of conda's packages that are kept. None for all
     links: list[str] = field(default_factory=list)  # requirements that name a folder, a file or a repository
     indexes: list[str] = field(default_factory=list)  # and folders of wheels, that the file names
     minor_names: Collection[str] = ()  # their entries are kept too, unless they are faulty

@@ -39,14 +39,12 @@ _YAML = re.compile(r"^[ \t]*[\"']?dependencies[\"']?[ \t]*:(?=[ \t]*(\[|[&*!]|#.
 _FENCE = re.compile(r"[ \t]*(```|~~~)[\w+-]*[ \t]*")
 
 
-def read_file(
-    matrix: Matrix, file: str, python: str = "", extras: Collection[str] = (), for_pip: bool = False
-) -> Stack:
+def read_file(matrix: Matrix, file: str, python: str = "", extras: Collection[str] = ()) -> Stack:
     """`file` is a path, or "-" for standard input. Of a folder, the file that says most about its stack is read."""
     if is_a_virtual_environment(Path(file)):
         return read_environment(matrix, Path(file))
     if file != "-" and Path(file).is_dir():
-        return read_folder(Path(file), lambda path, own: read_file(matrix, str(path), python or own, extras), for_pip)
+        return read_folder(Path(file), lambda path, own: read_file(matrix, str(path), python or own, extras))
     source = "standard input" if file == "-" else file
     text = read_stream(sys.stdin.buffer, source) if file == "-" else read_text(Path(file))
     if not text.strip():

@@ -126,9 +126,11 @@ class RequirementsReader:
             self._listing.links += [] if built_elsewhere else [written.replace(" ;", ";").partition("; ")[0]]
             return
         if archive and name.replace("-", "_") in ("", archive[1].replace("-", "_")):
-            self._listing.add_exact(index_name(archive[1]), archive[2], where, marker)
             if archive[3]:
                 self._listing.kind, self._listing.resolved = "a conda export", True
+                read_spec(self._listing, f"{archive[1]}=={archive[2]}", where)
+            else:
+                self._listing.add_exact(index_name(archive[1]), archive[2], where, marker)
             return
         egg = re.search(rf"egg=({NAME})", fragment)
         repository = re.match(rf"git\+.*?/({NAME}?)(?:\.git)?/?(?:@[^:]*)?$", address[:500])

@@ -41,6 +41,7 @@ class Stack:
     platforms: tuple[str, ...] = ()  # those that it shows, beside the one that the results are for
     gpu: UsersGpu | None = None  # that it shows
     misfits: Mapping[str, str] = field(default_factory=dict)  # each package that is compiled for another torch, and why
+    bitsandbytes_misfit: str = ""  # why it cannot use a GPU beside this torch
 
     @property
     def python(self) -> str:

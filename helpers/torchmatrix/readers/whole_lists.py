@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from torchmatrix.base.errors import BadInput
-from torchmatrix.readers.listing import Entry, Listing
+from torchmatrix.readers.listing import Entry, InstallStep, Listing
 from torchmatrix.readers.pasted_text import read_text
 from torchmatrix.readers.recognise import read_into
 from torchmatrix.readers.stack import applies
 
 _OF_A_TORCH_BUILD = re.compile(r"nvidia-.*-cu\d+|(pytorch-)?triton(-rocm)?")  # torch brings those that fit it
+
+
+@dataclass(frozen=True)
+class PipInstall:
+    requirements: Sequence[str]
+    options: InstallStep
 
 
 @dataclass(frozen=True)
@@ -26,11 +32,22 @@ class WholeList:
         return ",".join(str(each.wanted) for each in self.listing.entries if each.name == "python" and each.wanted)
 
     def requirements(self, python: str) -> list[str]:
-        """Those on the index. A constraint counts only for a package that is also asked for."""
-        entries = [each for each in self.listing.entries if each.name and applies(each, python)]
-        asked = {each.name for each in entries if not each.constraint} - {"python"}
-        kept = (each for each in entries if each.name in asked and not each.from_source)
-        return list(dict.fromkeys(self._text(each) for each in kept if not _OF_A_TORCH_BUILD.fullmatch(each.name)))
+        return _on_the_index(self.listing.entries, python)
+
+    def not_by_pip(self, python: str) -> list[str]:
+        """What conda installs, which always includes setuptools, and what the image has."""
+        by_conda = [each for each in (*self.listing.replaced, *self.listing.entries) if each.by_conda]
+        always = self.listing.in_the_image - {"pip"} | ({"setuptools"} if by_conda else set())
+        return [*_on_the_index(by_conda, python), *sorted(always)]
+
+    def installs(self, python: str) -> list[PipInstall]:
+        """pip's, in their order. There is always one."""
+        by_pip = [each for each in (*self.listing.replaced, *self.listing.entries) if not each.by_conda]
+        every = (
+            PipInstall(_on_the_index((each for each in by_pip if each.step == number), python), options)
+            for number, options in self.listing.steps.items()
+        )
+        return [each for each in every if each.requirements] or [PipInstall([], InstallStep())]
 
     def torch_build(self, python: str) -> str:
         """As its pin says or, failing that, the index of PyTorch's own that the file names."""
@@ -51,14 +68,20 @@ class WholeList:
         """A lock's packages that come from no index."""
         return [each.name for each in self.listing.entries if each.from_source] if not self.links else []
 
-    def _text(self, entry: Entry) -> str:
-        return f"{entry.name}{entry.extras}{entry.wanted}"
+
+def _on_the_index(entries: Iterable[Entry], python: str) -> list[str]:
+    """A constraint counts only for a package that is also asked for."""
+    entries = [each for each in entries if each.name and applies(each, python)]
+    asked = {each.name for each in entries if not each.constraint} - {"python"}
+    kept = (each for each in entries if each.name in asked and not each.from_source)
+    return list(dict.fromkeys(f"{e.name}{e.extras}{e.wanted}" for e in kept if not _OF_A_TORCH_BUILD.fullmatch(e.name)))
 
 
-def read_whole_list(path: Path, extras: Collection[str] = ()) -> WholeList:
-    listing = Listing(["torch"], str(path), path.parent, extras, everything=True)
+def read_whole_list(path: Path, extras: Collection[str] = (), of_conda: Collection[str] | None = None) -> WholeList:
+    """A conda file is taken only with `of_conda`: the names that are known to mean the same package on PyPI."""
+    listing = Listing(["torch"], str(path), path.parent, extras, everything=True, of_conda=of_conda)
     read_into(listing, read_text(path))
-    if "conda" in listing.kind:
+    if "conda" in listing.kind and of_conda is None:
         raise BadInput(f"{path} is {listing.kind}, which only conda installs. Create it, and give its folder.")
     if listing.unread:
         raise BadInput(f"{listing.unread[0]} includes a URL, which is not followed. Save that file beside it.")

@@ -52,19 +52,20 @@ def commands_for(matrix: Matrix, result: Result, current_lock: str) -> Commands:
         pins = shlex.join(f"{name}=={version}" for name, version in cell.stack.items())
         return Commands(repeat, f"{venv}\ncell/bin/pip install {pins}", "A plain install takes today's dependencies.")
     lines = [f"torchmatrix lock --export {shlex.join(selectors)} > lock.txt", venv]
-    if any("refused" in release.marks for pin in cell.libraries if (release := _catalogue().release(*pin))):
-        lines += ["cell/bin/pip install 'pip<24.1'"]  # later ones refuse its metadata
+    note = ""
+    if _catalogue().needs_an_old_pip(cell.stack):
+        lines += ["cell/bin/pip install 'pip<24.1'"]
+        note = "pip 24.1 and later refuse this release's metadata, so a plain install fails. This run used uv. "
     if built := matrix.built_in_cell(cell):  # their builds import torch
         lines += [f"grep -Ev {shlex.quote('^(' + '|'.join(built) + ')==')} lock.txt > first.txt"]
         lines += [f"{_INSTALL} -r first.txt", f"{_INSTALL} --no-build-isolation -r lock.txt"]
     else:
         lines += [f"{_INSTALL} -r lock.txt"]
-    note = ""
     if not current_lock:
-        note = "The matrix has no lock for this cell, so its dependencies are resolved afresh."
+        note += "The matrix has no lock for this cell, so its dependencies are resolved afresh."
     elif result.lock and result.lock != current_lock:
-        note = "The lock has changed since this run, so some dependencies will differ."
-    return Commands(repeat, "\n".join(lines), note)
+        note += "The lock has changed since this run, so some dependencies will differ."
+    return Commands(repeat, "\n".join(lines), note.strip())
 
 
 def command_that_shows(report: Report, issue: KnownIssue, meetings: Sequence[tuple[Square, SquareRun]]) -> str:

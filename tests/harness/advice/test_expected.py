@@ -55,6 +55,12 @@ def test_what_a_fresh_install_breaks_is_named_and_mended_without_moving_torch(as
     assert any(words in problem["title"] for problem in answer.problems)
 
 
+def test_a_release_that_pip_refuses_is_said_to_work_once_installed_and_recommended_with_an_older_pip(ask):
+    assert ask.check(f"torch==1.13.1 pytorch-lightning==1.8.2 {OLD_PINS}").verdict == "broken"
+    assert "their lock, torch 1.13.1, pytorch-lightning 1.8.2 did work" in ask.run("check", "stack.txt").text
+    assert ask.json("recommend", "pytorch-lightning=1.8.2").install.startswith("pip install 'pip<24.1' && pip install")
+
+
 def test_a_package_that_pins_torch_holds_it_back(ask):
     answer = ask.check("torch>=1.12 torchvision==0.17.2 lightning==2.4.0 numpy<2")
 

@@ -57,13 +57,12 @@ def dated_index(tmp_path_factory):
 
 @pytest.fixture
 def install(toy, dated_index):
-    def ask(requirements, source=None):
+    def ask(requirements, source=None, file="requirements.txt"):
         project = toy.folder("project")
-        (project / "requirements.txt").write_text(requirements.replace(" ", "\n"))
-        (project / "Dockerfile").write_text("FROM python:3.11\nRUN pip install torch")
+        (project / file).write_text(requirements.replace(" ", "\n") if file == "requirements.txt" else requirements)
         (project / "setup.py").write_text("import pkg_resources")
         (project / "train.py").write_text(source or "")
-        target = "project" if source else "project/requirements.txt"
+        target = "project" if source else f"project/{file}"
         python = toy.requirements.joinpath("matrix.toml").read_text().partition('version = "')[2].partition('"')[0]
         done = toy(
             "check",
@@ -75,7 +74,8 @@ def install(toy, dated_index):
             PIP_INDEX_URL=dated_index.url,
             HOME=str(project),
         )
-        assert "{" in done.stdout, done.stdout
+        if done.returncode == 2:
+            return {"refused": done.stdout}
         return {**json.loads(done.stdout[done.stdout.index("{") :]), "status": done.returncode}
 
     return ask
@@ -134,3 +134,39 @@ def test_a_file_that_could_not_be_installed_whole_is_not_green(install):
     answer = install("torch==2.0.0 ./missing-folder")
 
     assert answer["verdict"] == "unknown" and "./missing-folder" in answer["doubts"][0]
+
+
+@pytest.mark.parametrize(
+    ("commands", "mend"),
+    [
+        (["torch==2.0.0 hub<2", "tuner==1.0"], None),
+        (["torch==2.0.0 hub<2 tuner==1.0", "-U hub"], ["hub==1.0"]),
+    ],
+    ids=["kept", "upgraded"],
+)
+def test_a_dockerfiles_installs_happen_one_after_another(install, commands, mend):
+    runs = "".join(f"RUN pip install {each}\n" for each in commands)
+    answer = install(f"FROM ubuntu\n{runs}", "import torch, tuner", "Dockerfile")
+
+    assert (answer["verdict"], answer["basis"]) == ("broken" if mend else "works", "expected")
+    assert (answer["mend"] or {}).get("changes") == mend and "Only pip's installs" in answer["notes"][0]
+
+
+def test_a_package_that_is_installed_alone_brings_no_other(install):
+    answer = install("FROM ubuntu\nRUN pip install torch==2.0.0 && pip install --no-deps tuner", file="Dockerfile")
+
+    assert "No module named 'hub'" in answer["problems"][0]["title"]
+
+
+def test_only_condas_packages_that_are_known_to_be_pypis_are_stood_in_for(install):
+    conda = "dependencies:\n- pytorch={}\n- hopeless=1.0\n- jpeg=9e\n- pip:\n  - tuner==1.0\n"
+    answer = install(conda.format("2.0.0"), file="environment.yml")
+
+    assert (answer["basis"], answer["mend"]["changes"], len(answer["problems"])) == ("expected", ["hub==1.0"], 1)
+    assert "stood in for torch, setuptools." in answer["notes"][0] and answer["not_judged"] == ["hopeless", "jpeg"]
+    assert "cannot stand in" in install(conda.format("2.0.1"), file="environment.yml")["refused"]
+
+
+@pytest.mark.parametrize("image", ["python:3.11-alpine", "nvcr.io/nvidia/pytorch:24.01-py3"])
+def test_an_image_that_pypi_cannot_imitate_is_refused(install, image):
+    assert "cannot imitate" in install(f"FROM {image}\nRUN pip install torch tuner", file="Dockerfile")["refused"]

@@ -73,3 +73,24 @@ def test_a_damaged_or_missing_file_is_no_verdict(ask, tmp_path):
     (environment.site / "speedy/b.so").unlink()
 
     assert ask.json("check", "venv").problems == []
+
+
+@pytest.mark.parametrize(
+    ("release", "cuda", "fits"),
+    [
+        ("0.45.5", "'12.4'", True),
+        ("0.45.5", "'12.1'", False),
+        ("0.50.0", "'12.1'", True),
+        ("0.50.0", "'11.8'", False),
+        ("0.45.5", "None", True),
+    ],
+)
+def test_bitsandbytes_needs_a_library_for_torchs_cuda(ask, tmp_path, release, cuda, fits):
+    environment = Environment(tmp_path / "venv")
+    (environment.site / "torch/version.py").write_text(f"debug = False\ncuda: Optional[str] = {cuda}\n")
+    environment.add("bitsandbytes", release, {"libbitsandbytes_cuda124.so": ("", [])})
+
+    on_a_gpu, anywhere = ask.json("check", "venv", "--gpu", "A100"), ask.json("check", "venv")
+
+    assert [each["title"].split()[0] for each in on_a_gpu.problems] == ([] if fits else ["bitsandbytes"])
+    assert anywhere.problems == [] and any("libraries for 12.4" in each for each in anywhere.notes) is not fits

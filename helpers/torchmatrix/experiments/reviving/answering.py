@@ -6,23 +6,22 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from torchmatrix.advice.adviser import Adviser
-from torchmatrix.advice.answer import Answer, Installed
+from torchmatrix.advice.answer import Answer, Installed, Mend
 from torchmatrix.advice.builds import OF_THE_GPU
-from torchmatrix.advice.check import check
+from torchmatrix.advice.check import check, without_a_mend
 from torchmatrix.advice.explain import explain
 from torchmatrix.advice.outlook import Forecaster
-from torchmatrix.experiments.reviving.attempts import STEP, Attempt, distinct, last_line
+from torchmatrix.experiments.reviving.attempts import TRAINING, Attempt, distinct
 from torchmatrix.judge.verdicts import Applies, Basis, Flaw, Verdict
-from torchmatrix.readers.errors import read_error
+from torchmatrix.readers.errors import last_line, read_error
 
 
 def answer_for(forecaster: Forecaster, attempt: Attempt, expected: Answer, left_out: Sequence[str] = ()) -> Answer:
     """What ran outranks what was `expected` of an import. The rest is judged on the versions that were installed."""
     adviser, answer, rest = forecaster.adviser, expected, []
     failed = list({each.name: each for each in reversed([*_failures(adviser, attempt)])}.values())[::-1]
-    if attempt.stack and "torch" in attempt.versions:
-        exact = dataclasses.replace(attempt.stack, gpu=forecaster.stack.gpu, notes=forecaster.stack.notes)
-        answer = check(Forecaster(adviser, exact))
+    if exact := _as_installed(forecaster, attempt):
+        answer = without_a_mend(exact, exact.outlook({}))
         settled = {each.name for each in failed} | {*OF_THE_GPU}
         settled |= {
             each.id for each in adviser.archive.issues.every if each.scenarios is None and not each.some_uses_only
@@ -35,14 +34,12 @@ def answer_for(forecaster: Forecaster, attempt: Attempt, expected: Answer, left_
         answer = dataclasses.replace(answer, build=for_the_gpu.build)
         rest += [each for each in answer.problems if each.name not in settled]
     doubts = [
-        f"`{title}` needs what this machine lacks: {last_line(attempt.untried[title])}"
-        for title in distinct(attempt.untried)
+        f"`{step.title}` needs what this machine lacks: {last_line(attempt.untried[step])}"
+        for step in distinct(attempt.untried)
     ]
     doubts += [*left_out, *(answer.doubts if adviser.question.features or adviser.question.strict else ())]
-    problems, trained = (
-        (*failed, *rest),
-        "torch" in attempt.versions and STEP not in {*attempt.failures, *attempt.untried},
-    )
+    problems = (*failed, *rest)
+    trained = "torch" in attempt.versions and TRAINING not in {*attempt.failures, *attempt.untried}
     listed = {*expected.judged, *expected.not_judged}
     judged = listed & {*attempt.versions} if attempt.versions else listed
     return dataclasses.replace(
@@ -52,7 +49,7 @@ def answer_for(forecaster: Forecaster, attempt: Attempt, expected: Answer, left_
         problems=problems,
         doubts=() if problems else tuple(doubts),
         notes=(*(doubts if problems else ()), *_notes(attempt, expected), *answer.notes),
-        mend=(expected.mend or answer.mend) if rest and not failed else None,
+        mend=None,
         source=expected.source,
         found=expected.found,
         install=None,
@@ -62,16 +59,30 @@ def answer_for(forecaster: Forecaster, attempt: Attempt, expected: Answer, left_
     )
 
 
+def mend_of_the_rest(forecaster: Forecaster, attempt: Attempt, expected: Answer) -> Mend | None:
+    """The catalogue's, for what no import shows, such as an argument that the source passes."""
+    exact = _as_installed(forecaster, attempt)
+    if not exact or attempt.failures or not answer_for(forecaster, attempt, expected).problems:
+        return None
+    return expected.mend or check(exact).mend
+
+
+def _as_installed(forecaster: Forecaster, attempt: Attempt) -> Forecaster | None:
+    if not attempt.stack or "torch" not in attempt.versions:
+        return None
+    stack = dataclasses.replace(attempt.stack, gpu=forecaster.stack.gpu, notes=forecaster.stack.notes)
+    return Forecaster(forecaster.adviser, stack)
+
+
 def _failures(adviser: Adviser, attempt: Attempt) -> Iterator[Flaw]:
     """One for each error, with the cause that `explain` gives."""
     mentions = adviser.source.facts.mentions if adviser.source else []
     places = {each.name: (each.place,) for each in reversed(mentions) if each.only_imported}
-    for title in distinct(attempt.failures):
-        said = f"{title} fails: {last_line(attempt.failures[title])}"
-        where = places.get(".".join(title.split()[1::2]), ())  # "from a import b" is a.b
+    for step in distinct(attempt.failures):
+        said, where = f"{step.title} fails: {last_line(attempt.failures[step])}", places.get(step.imported, ())
         flaw = Flaw(said, basis=Basis.MEASURED, applies=Applies.YES if where else None, where=where)
         error = dataclasses.replace(
-            read_error(adviser.matrix, attempt.failures[title], title, ()), versions=attempt.versions
+            read_error(adviser.matrix, attempt.failures[step], step.title, ()), versions=attempt.versions
         )
         for cause in explain(adviser, error).causes[:1]:
             flaw = dataclasses.replace(

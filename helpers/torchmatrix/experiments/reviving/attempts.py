@@ -15,10 +15,13 @@ from torchmatrix.base import paths
 from torchmatrix.base.errors import MachineFault, Uninstallable
 from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.environments.layers import CellContents, inventory_of
-from torchmatrix.experiments.additions import Additions, name_of
+from torchmatrix.experiments.additions import name_of
 from torchmatrix.experiments.installations import Installation, installed
+from torchmatrix.experiments.reviving.plans import Plan
 from torchmatrix.machine.blame import is_machine_fault
 from torchmatrix.matrix.cell import Cell
+from torchmatrix.matrix.definition import Matrix
+from torchmatrix.readers.errors import last_line
 from torchmatrix.readers.recognise import read_environment
 from torchmatrix.readers.source.facts import Facts, Mention
 from torchmatrix.readers.stack import Stack
@@ -26,7 +29,6 @@ from torchmatrix.session.commands import CommandJob
 from torchmatrix.session.isolation.sandbox import Sandbox
 from torchmatrix.session.runner import Session
 
-INSTALL, STEP = "The install", "A training step"
 _SCRIPT = paths.PACKAGE / "inject" / "first_steps.py"
 _SECONDS = 900
 _NO_MODULE = re.compile(r"No module named '(\w+)'")
@@ -46,12 +48,26 @@ _OF_THE_MACHINE = re.compile(
 
 
 @dataclass(frozen=True)
+class Step:
+    title: str
+    code: str = field(default="", compare=False)
+    imported: str = ""  # by an import, such as torch.utils.data
+
+    @property
+    def top_module(self) -> str:
+        return self.imported.partition(".")[0]
+
+
+INSTALL, TRAINING = Step("The install"), Step("A training step")
+
+
+@dataclass(frozen=True)
 class Attempt:
     python: str
     pins: tuple[str, ...]  # that were added to the file
     versions: Mapping[str, str] = field(default_factory=dict)
-    failures: Mapping[str, str] = field(default_factory=dict)  # the title of each step that failed, and its traceback
-    untried: Mapping[str, str] = field(default_factory=dict)  # the same, where the machine is at fault
+    failures: Mapping[Step, str] = field(default_factory=dict)  # each with its traceback
+    untried: Mapping[Step, str] = field(default_factory=dict)  # the same, where the machine is at fault
     imports: int = 0
     absent: Sequence[str] = ()  # modules that the source imports, and no package of the file has
     holders: Mapping[str, str] = field(default_factory=dict)  # the package of each module
@@ -59,16 +75,8 @@ class Attempt:
 
 
 class Attempter:
-    def __init__(
-        self, session: Session, sandbox: Sandbox, python: str, wanted: Additions, source: Facts | None
-    ) -> None:
-        self._session, self._sandbox, self._python, self._wanted, self._source = (
-            session,
-            sandbox,
-            python,
-            wanted,
-            source,
-        )
+    def __init__(self, session: Session, sandbox: Sandbox, plan: Plan, source: Facts | None) -> None:
+        self._session, self._sandbox, self._plan, self._source = session, sandbox, plan, source
         self._made: dict[frozenset[str], Attempt] = {}
 
     @property
@@ -78,7 +86,7 @@ class Attempter:
     def versions_on(self, day: str) -> Mapping[str, str]:
         """What the file gave that day, when every new environment also had setuptools. Empty if it gave nothing."""
         try:
-            return self._session.resolver.whole(self._python, [*self._wanted.requirements, "setuptools"], day).versions
+            return self._plan.lock(self._session.resolver, ["setuptools"], day).versions
         except Uninstallable:
             return {}
 
@@ -86,38 +94,38 @@ class Attempter:
         """A fresh install as of today, with these requirements added."""
         if (key := frozenset(pins)) not in self._made:
             added = f" with {', '.join(pins) if len(pins) < 5 else f'{len(pins)} pins'}" if pins else ""
-            self._session.listener.note(f"Installing and trying the file{added}, on Python {self._python}")
+            self._session.listener.note(f"Installing and trying the file{added}, on Python {self._plan.python}")
             try:
                 self._made[key] = self._try(tuple(pins))
             except Uninstallable as failure:
-                self._made[key] = Attempt(self._python, tuple(pins), failures={INSTALL: str(failure)})
+                self._made[key] = Attempt(self._plan.python, tuple(pins), failures={INSTALL: str(failure)})
         return self._made[key]
 
     def _try(self, pins: tuple[str, ...]) -> Attempt:
         session = self._session
-        lock = session.resolver.whole(self._python, [*self._wanted.requirements, *pins])
-        installation = Installation(Cell(self._python, lock.versions.get("torch", "")), lock, self._wanted)
+        lock = self._plan.lock(session.resolver, pins)
+        installation = Installation(Cell(self._plan.python, lock.versions.get("torch", "")), lock, self._plan.linked)
         with installed(session, installation) as (python, code):
             contents = inventory_of(python, code.layers)
             holders = {module: name for name, modules in contents.modules.items() for module in modules}
             imports, absent = self._imports(contents, holders)
             job = CommandJob((), users_code=code, timeout=_SECONDS)
-            errors = self._run(python, job, {**imports, **_training(session, contents.versions, imports)})
+            errors = self._run(python, job, [*imports, *_training(session.matrix, contents.versions, imports)])
             stack = read_environment(session.matrix, python.parent.parent)
-        missing = {title: found[1] for title, error in errors.items() if (found := _NO_MODULE.search(last_line(error)))}
+        missing = {step: found[1] for step, error in errors.items() if (found := _NO_MODULE.search(last_line(error)))}
         # torch.utils.tensorboard asks for tensorboard by name. That is the source's own import of an unlisted package.
-        unlisted = {title: name for title, name in missing.items() if f".{name} " in f"{title} "}
+        unlisted = {step: name for step, name in missing.items() if name in step.imported.split(".")[1:]}
         # A package that builds its extension only beside a CUDA toolkit installs without it here.
-        unbuilt = {title for title, name in missing.items() if name.startswith(re.split(r"[ .]", title)[1] + "_")}
-        untried = {title: error for title, error in errors.items() if title in unbuilt or _is_the_machines(error)}
-        failures = {title: error for title, error in errors.items() if title not in {*untried, *unlisted}}
+        unbuilt = {step for step, name in missing.items() if step.imported and name.startswith(f"{step.top_module}_")}
+        untried = {step: error for step, error in errors.items() if step in unbuilt or _is_the_machines(error)}
+        failures = {step: error for step, error in errors.items() if step not in {*untried, *unlisted}}
         absent = sorted({*absent, *unlisted.values()})
-        return Attempt(self._python, pins, lock.versions, failures, untried, len(imports), absent, holders, stack)
+        return Attempt(self._plan.python, pins, lock.versions, failures, untried, len(imports), absent, holders, stack)
 
-    def _imports(self, contents: CellContents, holders: Collection[str]) -> tuple[dict[str, str], list[str]]:
+    def _imports(self, contents: CellContents, holders: Collection[str]) -> tuple[list[Step], list[str]]:
         """The source's or, without any, each listed package's own module. With the modules that nothing provides."""
         if self._source is None:
-            listed = map(name_of, self._wanted.requirements)
+            listed = map(name_of, self._plan.requirements)
             names = [module for name in listed for module in _main_modules(name, contents.modules.get(name, ()))]
         else:
             sure = (
@@ -128,11 +136,12 @@ class Attempter:
         # pkg_resources and distutils were always there once, so no file lists them.
         there = [name for name in names if name.partition(".")[0] in {*holders, "pkg_resources", "distutils"}]
         tops = {name.partition(".")[0] for name in names} - {name.partition(".")[0] for name in there}
-        return dict(map(_import_of, there)), sorted(tops - contents.standard)
+        return list(map(_import_of, there)), sorted(tops - contents.standard)
 
-    def _run(self, python: Path, job: CommandJob, steps: Mapping[str, str]) -> dict[str, str]:
+    def _run(self, python: Path, job: CommandJob, steps: Sequence[Step]) -> dict[Step, str]:
         """The steps that failed. After one that ends the process, the rest run in another."""
-        folder, errors, waiting = self._sandbox.work / f"steps-{self.count}", dict[str, str](), dict(steps)
+        folder, errors = self._sandbox.work / f"steps-{self.count}", dict[str, str]()
+        waiting = {step.title: step.code for step in steps}
         (folder / "empty").mkdir(parents=True)
         while waiting:
             (folder / "steps.json").write_text(json.dumps(waiting))
@@ -148,36 +157,23 @@ class Attempter:
                 title: f"Crash: {ended.complaint}" if error is None else error for title, error in reached.items()
             }
             waiting = {title: code for title, code in waiting.items() if title not in reached}
-        return {title: error for title, error in errors.items() if error}
+        return {step: errors[step.title] for step in steps if errors[step.title]}
 
 
-def last_line(error: str) -> str:
-    """Of a traceback, the exception. Of uv's complaint, its words."""
-    raised = re.findall(r"^\s*((?:\w+\.)*\w*(?:Error|Exception)\b.*(?:\n[^\s].*)?)", error, re.MULTILINE)
-    return re.sub(r" \(/[^()]*\)", "", " ".join((raised[-1] if raised else error).split()))[:300]
+def distinct(errors: Mapping[Step, str]) -> list[Step]:
+    """The first step that gave each error."""
+    first = {last_line(error): step for step, error in reversed([*errors.items()])}
+    return [step for step in errors if step in first.values()]
 
 
-def distinct(errors: Mapping[str, str]) -> list[str]:
-    """The title of the first step that gave each error."""
-    first = {last_line(error): title for title, error in reversed([*errors.items()])}
-    return [title for title in errors if title in first.values()]
-
-
-def _training(session: Session, versions: Mapping[str, str], imports: Collection[str]) -> dict[str, str]:
+def _training(matrix: Matrix, versions: Mapping[str, str], imports: Sequence[Step]) -> Iterator[Step]:
     """With the catalogue's probes of torch, and of each library that is imported."""
-    probes, steps = load_settings().probes, {}
-    for name, module in [("torch", "torch"), *_libraries(session)]:
-        if (
-            name in versions
-            and name in probes
-            and (name == "torch" or any(re.match(rf"\w+ {module}\b", each) for each in imports))
-        ):
-            code = probes[probes[name].like or name].code.replace("{module}", module)
-            if name == "torch":
-                steps[STEP] = code if "numpy" in versions else _WITHOUT_NUMPY
-            else:
-                steps[f"{STEP} with {name}"] = code
-    return steps
+    settings, tops = load_settings(), {each.top_module for each in imports}
+    if "torch" in versions:
+        yield Step(TRAINING.title, settings.probe_code(matrix, "torch") if "numpy" in versions else _WITHOUT_NUMPY)
+    for name, library in matrix.distributions.items():
+        if name in versions and name in settings.probes and library.imports[name][0].partition(".")[0] in tops:
+            yield Step(f"{TRAINING.title} with {name}", settings.probe_code(matrix, name))
 
 
 def _is_the_projects(imported: Mention, own_modules: Collection[str], holders: Collection[str]) -> bool:
@@ -187,18 +183,13 @@ def _is_the_projects(imported: Mention, own_modules: Collection[str], holders: C
     return top in own_modules or hides or (top not in holders and any((each / top).is_dir() for each in file.parents))
 
 
-def _import_of(name: str) -> tuple[str, str]:
-    """A title and its code. The source does not say whether the last part is a module."""
+def _import_of(name: str) -> Step:
+    """The source does not say whether the last part is a module."""
     holder, _, last = name.rpartition(".")
     if not holder:
-        return f"import {name}", f"import {name}"
+        return Step(f"import {name}", f"import {name}", name)
     statement = f"from {holder} import {last}"
-    return statement, f"import sys, {holder}\nif '{name}' not in sys.modules: {statement}"
-
-
-def _libraries(session: Session) -> Iterator[tuple[str, str]]:
-    for name, library in session.matrix.distributions.items():
-        yield name, library.imports[name][0].partition(".")[0]
+    return Step(statement, f"import sys, {holder}\nif '{name}' not in sys.modules: {statement}", name)
 
 
 def _main_modules(package: str, modules: Sequence[str]) -> list[str]:

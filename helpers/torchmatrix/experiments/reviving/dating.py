@@ -19,11 +19,11 @@ from torchmatrix.environments.releases import releases_of
 _IN_USE_FROM = {"3.9": "2021-03", "3.10": "2022-04", "3.11": "2023-04", "3.12": "2024-02", "3.13": "2025-02"}
 
 
-def days_of(file: Path, requirements: Sequence[str]) -> list[str]:
+def days_of(file: Path | None, requirements: Sequence[str]) -> list[str]:
     """The days after its last commit and after its newest pin, the likelier first. None is before that pin."""
     with ThreadPoolExecutor(THREADS) as pool:
         pinned = max(filter(None, pool.map(_released, requirements)), default=None)
-    committed = _last_commit(file)
+    committed = _last_commit(file) if file else None
     days = [*([committed] if committed and not (pinned and committed <= pinned) else []), *filter(None, [pinned])]
     return [(day + datetime.timedelta(days=1)).isoformat() for day in days]
 

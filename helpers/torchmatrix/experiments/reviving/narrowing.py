@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from packaging.utils import canonicalize_name
 
-from torchmatrix.experiments.reviving.attempts import INSTALL, Attempt, Attempter, last_line
+from torchmatrix.experiments.reviving.attempts import INSTALL, Attempt, Attempter
+from torchmatrix.readers.errors import last_line
 
 _MOST_ATTEMPTS = 24  # after which the smallest set that has worked is the answer
 _MOST_SUSPECTS = 3  # for one failure

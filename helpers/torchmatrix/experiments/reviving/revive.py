@@ -12,66 +12,55 @@ from torchmatrix.advice.check import check
 from torchmatrix.advice.outlook import Forecaster, subjects_of
 from torchmatrix.base.errors import BadInput, MachineFault
 from torchmatrix.environments.scratch import scratch_folder
-from torchmatrix.experiments.additions import Additions, AdditionsReader, name_of
-from torchmatrix.experiments.reviving.answering import answer_for
+from torchmatrix.experiments.additions import name_of
+from torchmatrix.experiments.reviving.answering import answer_for, mend_of_the_rest
 from torchmatrix.experiments.reviving.attempts import INSTALL, Attempt, Attempter, distinct
 from torchmatrix.experiments.reviving.dating import days_of, python_of
 from torchmatrix.experiments.reviving.narrowing import narrow
+from torchmatrix.experiments.reviving.plans import plan_for
 from torchmatrix.judge.verdicts import Basis
-from torchmatrix.matrix.cell import Cell
 from torchmatrix.readers.listing import DOCKERFILE
-from torchmatrix.readers.project_folder import absolute
-from torchmatrix.readers.whole_lists import WholeList, read_whole_list
+from torchmatrix.readers.whole_lists import read_whole_list
 from torchmatrix.session.isolation.sandbox import Permissions, chosen_sandbox
 from torchmatrix.session.runner import Session
 
 
 def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
     stack, source = forecaster.stack, forecaster.adviser.source
-    if (
-        stack.listing.kind == DOCKERFILE
-        or "conda" in stack.listing.kind
-        or not (file := Path(stack.listing.source)).is_file()
-    ):
-        raise BadInput(f"--install takes a requirements, lock or project file, and not {stack.source}. Give one.")
+    if not (file := Path(stack.listing.source)).is_file():
+        raise BadInput(f"--install takes a file that lists packages, and not {stack.source}. Give one.")
+    if stack.listing.kind == DOCKERFILE and (doubt := next(iter([*stack.doubts, stack.listing.without_glibc]))):
+        raise BadInput(f"--install cannot imitate this image. Give the output of `pip freeze` in it. Look at {doubt}")
     if any(session.matrix.is_compromised(*pin) for pin in stack.exact.items()):
         return dataclasses.replace(check(forecaster), notes=("Nothing was installed: it has a compromised release.",))
-    whole, expected = read_whole_list(file, stack.listing.extras), check(forecaster)
+    whole, expected = read_whole_list(file, stack.listing.extras, forecaster.catalogue.names), check(forecaster)
     likeliest = expected.install.python if expected.install else forecaster.installer.pythons[0]
     days = days_of(file, whole.requirements(likeliest))
     python = python_of(days[0], [likeliest, *forecaster.installer.pythons]) if days else likeliest
-    wanted, left_out = _requirements(session, whole, python, expected)
+    plan = plan_for(session, whole, python, (expected.assessed or {}).get("torch", session.matrix.torch[-1]))
     with scratch_folder(session.cache) as work, chosen_sandbox(Permissions(), work) as sandbox:
-        attempter = Attempter(session, sandbox, python, wanted, source.facts if source else None)
+        attempter = Attempter(session, sandbox, plan, source.facts if source else None)
         today = attempter.attempt()
         if INSTALL in today.failures and any("pytorch.org" not in each for each in whole.indexes):
             raise MachineFault(f"{file} names an index that --install does not use. Configure it for pip or uv.")
         mended, day = _mended(attempter, today, days, expected) if today.failures else (None, "")
-        mended = _for_the_source_too(forecaster, attempter, mended or today, expected) or mended
-    answer = answer_for(forecaster, today, expected, left_out)
+        if mend := mend_of_the_rest(forecaster, mended or today, expected):
+            mended = _proof_of(mend, forecaster, attempter, mended or today, expected) or mended
+    answer = answer_for(forecaster, today, expected, plan.left_out)
     notes = [f"PyPI's build of torch was tried, in place of {build}."] if (build := whole.torch_build(python)) else []
     if mended:
-        notes += [f"{title} failed on the file's own day too, and still does." for title in distinct(mended.failures)]
+        notes += [
+            f"{step.title} failed on the file's own day too, and still does." for step in distinct(mended.failures)
+        ]
         notes += [f"The mend goes back to versions that the file gave on {day}."] if day else []
-        answer = dataclasses.replace(answer, mend=_as_a_mend(forecaster, mended, expected, file))
-    return dataclasses.replace(answer, notes=(*notes, *answer.notes))
-
-
-def _requirements(session: Session, whole: WholeList, python: str, expected: Answer) -> tuple[Additions, list[str]]:
-    """With a sentence for each that is left out."""
-    listed, folder = whole.requirements(python), whole.listing.folder
-    wanted = Additions((*listed, *([] if any(each.name == "torch" for each in whole.listing.entries) else ["torch"])))
-    notes = [f"Left out, as on no index: {', '.join(whole.left_out)}."] if whole.left_out else []
-    torch = (expected.assessed or {}).get("torch", session.matrix.torch[-1])
-    reader = AdditionsReader(session, lambda: Cell(python, torch))
-    for link in whole.links:
-        if link.partition("[")[0].rstrip("/") == ".":  # the project itself, whose source is read instead
-            continue
-        try:
-            wanted += reader.of_requirements([absolute(link, folder)], folder, whole.listing.source)
-        except (MachineFault, BadInput):
-            notes.append(f"Left out, since it could not be fetched or built here: {link}.")
-    return wanted, notes
+        mend = _as_a_mend(forecaster, mended, expected, file)
+    if plan.stand_ins.hashes or stack.listing.kind == DOCKERFILE:
+        names = ", ".join(dict.fromkeys(map(name_of, whole.not_by_pip(python))))
+        stood_in = f" PyPI's packages stood in for {names}." if names else ""
+        notes.insert(0, f"Only pip's installs were tried: nothing of conda's, of an image or of the system.{stood_in}")
+        answer = dataclasses.replace(answer, basis=Basis.EXPECTED)
+        mend = mend and dataclasses.replace(mend, basis=Basis.EXPECTED)
+    return dataclasses.replace(answer, mend=mend, notes=(*notes, *answer.notes))
 
 
 def _mended(attempter: Attempter, today: Attempt, days: Sequence[str], expected: Answer) -> tuple[Attempt | None, str]:
@@ -90,12 +79,10 @@ def _mended(attempter: Attempter, today: Attempt, days: Sequence[str], expected:
     return min(found, key=lambda each: len(each[0].failures)) if found else (None, "")
 
 
-def _for_the_source_too(
-    forecaster: Forecaster, attempter: Attempter, so_far: Attempt, expected: Answer
+def _proof_of(
+    mend: Mend, forecaster: Forecaster, attempter: Attempter, so_far: Attempt, expected: Answer
 ) -> Attempt | None:
-    """With the catalogue's mend for what no import shows, such as an argument that the source passes."""
-    mend = answer_for(forecaster, so_far, expected).mend
-    if not mend or any("+" in each for each in mend.changes):  # another build of torch, which is not installed here
+    if any("+" in each for each in mend.changes):  # another build of torch, which is not installed here
         return None
     moved = {*map(name_of, mend.changes)}
     tried = attempter.attempt([*(pin for pin in so_far.pins if name_of(pin) not in moved), *mend.changes])

@@ -1,0 +1,68 @@
+"""What is installed to try a file, in which order, and what that leaves out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torchmatrix.base.errors import BadInput, MachineFault, Uninstallable
+from torchmatrix.environments.resolver import Resolver
+from torchmatrix.experiments.additions import Additions, AdditionsReader, name_of
+from torchmatrix.experiments.reviving.dating import days_of
+from torchmatrix.matrix.cell import Cell
+from torchmatrix.matrix.locks import Lock
+from torchmatrix.readers.errors import last_line
+from torchmatrix.readers.project_folder import absolute
+from torchmatrix.readers.whole_lists import PipInstall, WholeList
+from torchmatrix.session.runner import Session
+
+
+@dataclass(frozen=True)
+class Plan:
+    python: str
+    stand_ins: Lock  # PyPI's packages, in place of conda's and of an image's
+    installs: Sequence[PipInstall]  # only a Dockerfile has more than one
+    linked: Additions  # folders, files and repositories
+    left_out: Sequence[str]  # a sentence for each
+
+    @property
+    def requirements(self) -> list[str]:
+        return [*(text for each in self.installs for text in each.requirements), *self.linked.requirements]
+
+    def lock(self, resolver: Resolver, more: Sequence[str], day: str = "") -> Lock:
+        """What is there after the last install, which takes `more` too."""
+        lock = self.stand_ins
+        for each in self.installs:
+            wanted = [*each.requirements, *([*self.linked.requirements, *more] if each is self.installs[-1] else ())]
+            options = [f"--upgrade-package={name_of(text)}" for text in each.requirements if each.options.upgrades]
+            lock = resolver.whole(self.python, wanted, day, lock, [*options, *["--no-deps"] * each.options.no_deps])
+        return lock
+
+
+def plan_for(session: Session, whole: WholeList, python: str, torch: str) -> Plan:
+    """`torch` is the one that the file is expected to give."""
+    linked = Additions(() if any(each.name == "torch" for each in whole.listing.entries) else ("torch",))
+    notes = [f"Left out, as on no index: {', '.join(whole.left_out)}."] if whole.left_out else []
+    reader, folder = AdditionsReader(session, lambda: Cell(python, torch)), whole.listing.folder
+    for link in whole.links:
+        if link.partition("[")[0].rstrip("/") == ".":  # the project itself, whose source is read instead
+            continue
+        try:
+            linked += reader.of_requirements([absolute(link, folder)], folder, whole.listing.source)
+        except (MachineFault, BadInput):
+            notes.append(f"Left out, since it could not be fetched or built here: {link}.")
+    return Plan(python, _stand_ins(session.resolver, whole, python), whole.installs(python), linked, notes)
+
+
+def _stand_ins(resolver: Resolver, whole: WholeList, python: str) -> Lock:
+    """conda solves as of today. An image's packages are as old as its torch, and it has pkg_resources."""
+    wanted, day = whole.not_by_pip(python), ""
+    if whole.listing.in_the_image:
+        wanted, day = [*wanted, "setuptools<81"], next(iter(days_of(None, wanted)), "")
+    try:
+        return resolver.whole(python, wanted, day) if wanted else Lock("")
+    except Uninstallable as error:
+        raise BadInput(
+            f"PyPI cannot stand in for conda or the image of {whole.listing.source}. Create that environment, and "
+            f"give the output of `pip freeze` in it. {last_line(str(error))}"
+        ) from None
