@@ -43,7 +43,8 @@ def torchmatrix(session: nox.Session, *arguments: str) -> None:
 def declare(target: Target) -> None:
     def run(session: nox.Session) -> None:
         try:
-            target.require_gpus("--share-gpus" in session.posargs, "--simulate-gpus" in session.posargs)
+            if "--slurm" not in session.posargs:  # a login node needs none
+                target.require_gpus("--share-gpus" in session.posargs, "--simulate-gpus" in session.posargs)
         except MissingHardware as error:
             session.error(str(error).rstrip("."))  # nox adds its own full stop
         torchmatrix(session, "run", str(target))
@@ -67,6 +68,13 @@ def faults(session: nox.Session) -> None:
 def replay(session: nox.Session) -> None:
     """Run the scenarios on both sides of real upstream regressions."""
     torchmatrix(session, "replay")
+
+
+@nox.session
+def slurm(session: nox.Session) -> None:
+    """Start a real SLURM with two nodes, test --slurm and ranks on several hosts, and stop it. It needs root."""
+    install(session, ".[dev]")
+    session.run("pytest", "tests/harness/cluster", *session.posargs)
 
 
 @nox.session

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -9,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from torchmatrix.base import paths
+from torchmatrix.base.errors import BadInput
 
 if TYPE_CHECKING:
     from torchmatrix.session.setup import Setup
@@ -74,6 +77,28 @@ def additions_options(command: _Command) -> _Command:
     command = click.option("--with", "also", multiple=True, metavar="REQUIREMENT", help=explanation)(command)
     explanation = "The project to install, with its dependencies."
     return click.option("--project", type=click.Path(path_type=Path), metavar="DIR", help=explanation)(command)
+
+
+def slurm_options(command: Callable[..., None]) -> Callable[..., None]:
+    """--slurm and --sbatch. The command gets one argument, `slurm`: a session.slurm.Slurm, or None."""
+
+    @click.option("--slurm", is_flag=True, help="Install here, and run as a SLURM job array.")
+    @click.option("--sbatch", multiple=True, metavar="OPTIONS", help='For --slurm, such as "-p gpu --time=30".')
+    @functools.wraps(command)
+    def with_slurm(slurm: bool, sbatch: tuple[str, ...], **others: Any) -> None:
+        if not slurm:
+            if sbatch:
+                raise BadInput("--sbatch gives options for the jobs of --slurm. Add --slurm, or leave it out.")
+            return command(slurm=None, **others)
+        from torchmatrix.session.slurm import Slurm  # here, since `check` starts without it
+
+        try:
+            words = tuple(word for text in sbatch for word in shlex.split(text))
+        except ValueError as error:
+            raise BadInput(f"--sbatch is split as a shell would, and cannot be: {error}. Check its quotes.") from None
+        return command(slurm=Slurm(words), **others)
+
+    return with_slurm
 
 
 def timeout_option(explanation: str) -> Callable[[_Command], _Command]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +24,9 @@ from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.repeat import repeat_command
 from torchmatrix.results.record import Result
+from torchmatrix.session.runner import Session
 from torchmatrix.session.setup import Setup
+from torchmatrix.session.slurm import Slurm
 from torchmatrix.session.suite import folders_for
 
 
@@ -47,6 +51,7 @@ from torchmatrix.session.suite import folders_for
 @click.option("--no-extra-pins", is_flag=True, help="Show what a plain install gives, without the matrix's extra pins.")
 @click.option("--pass-env", multiple=True, metavar="NAME", help="Let this variable reach the scenarios. * is any text.")
 @click.option("--disk-budget", metavar="SIZE", help="The most that environments may take.  [default: 25GB]")
+@options.slurm_options
 def command(
     target: str,
     words: tuple[str, ...],
@@ -56,6 +61,7 @@ def command(
     patches: bool,
     slow: bool,
     no_extra_pins: bool,
+    slurm: Slurm | None,
     **settings: Any,
 ) -> None:
     """Run the scenarios in each selected cell, on CPUs or GPUs.
@@ -64,6 +70,7 @@ def command(
 
     \b
     torchmatrix run gpu-2 torch=2.1
+    torchmatrix run gpu-2 torch=2.1 --slurm --sbatch="-p gpu --time=30"
     torchmatrix run gpu-2 torch=2.1.2 lightning=2.1.4 --simulate-gpus
     torchmatrix run cpu-2 torch=2.1.2 lightning=2.1.4 -k ddp
     torchmatrix run cpu-2 torch=2.1.2 pytorch-lightning=2.0 --patches
@@ -82,13 +89,13 @@ def command(
     request = Request(setup, selectors, scenarios, pytest_args, results, resume, part, patches)
     matrix, terminal = load_matrix(), Terminal()
     cells = choose_cells(matrix, request)
-    measurer = Measurer(matrix, request, terminal)
+    measurer = Measurer(matrix, request, session=Session(matrix, setup, terminal, slurm))
     ended: dict[Cell, Result] = {}
     try:
-        for cell, result in run_cells(measurer, cells):
-            ended[cell] = result
+        with contextlib.closing(run_cells(measurer, cells)) as running:
+            ended.update(running)
     finally:
-        _summarise(terminal, measurer, ended)
+        _summarise(terminal, measurer, {cell: ended[cell] for cell in cells if cell in ended})
     status = exit_status(list(ended.values()))
     if status is Exit.NOTHING_RAN:
         nothing = f"Nothing ran, so nothing is shown to work. {_what_to_check(measurer, cells)}"
@@ -100,12 +107,15 @@ def _summarise(terminal: Terminal, measurer: Measurer, ended: dict[Cell, Result]
     if not ended:
         return
     request, nox = measurer.request, "NOX_CURRENT_SESSION" in os.environ
+    where = measurer.session.slurm.as_typed if measurer.session.slurm else []
+
+    def again(result: Result, scenario: str) -> str:
+        command = repeat_command(measurer.matrix, result, scenario, nox, request.setup.torch_build)
+        return " ".join([command, *map(shlex.quote, where)])
+
     for cell, result in ended.items():
-        again = functools.partial(
-            repeat_command, measurer.matrix, result, nox=nox, torch_build=request.setup.torch_build
-        )
         log = measurer.log_of(cell)
-        terminal.failures(result, again, str(log) if log.exists() else "")
+        terminal.failures(result, functools.partial(again, result), str(log) if log.exists() else "")
     terminal.table(list(ended.values()))
     terminal.not_run(list(ended.values()))
     terminal.line(f"Result files are in {request.results}")

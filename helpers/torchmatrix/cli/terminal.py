@@ -62,7 +62,7 @@ class Terminal(Listener):
         self.line(message, "yellow")
 
     def cell_ended(self, title: str, result: Result, note: str = "") -> None:
-        lead = f"{title}: " if self.console.is_terminal else "  "
+        lead = f"{title}: " if self.console.is_terminal or title != self._title else "  "
         self.line(f"{lead}{_counts(result)} ({note or f'{result.seconds:.0f} s'})", _style(result))
 
     def failures(self, result: Result, again: Callable[[str], str], log: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import shlex
 from pathlib import Path
@@ -14,17 +15,16 @@ from torchmatrix.cli.terminal import NO_ANSWER, Terminal
 from torchmatrix.experiments import project_tests
 from torchmatrix.experiments.additions import AdditionsReader
 from torchmatrix.experiments.installations import own_environment_in
-from torchmatrix.experiments.keeping import keep, require_writable
+from torchmatrix.experiments.keeping import require_writable
 from torchmatrix.experiments.run import servable
 from torchmatrix.judge.verdicts import exit_status
 from torchmatrix.machine.target import Target
-from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.selectors import newest_version, selectors_for
 from torchmatrix.readers.project_folder import read_project_folder
-from torchmatrix.results.record import Result
 from torchmatrix.session.runner import Session
 from torchmatrix.session.setup import Setup
+from torchmatrix.session.slurm import Slurm
 
 
 @click.command("test", cls=options.WithCommand)
@@ -33,6 +33,7 @@ from torchmatrix.session.setup import Setup
 @click.option("--target", help="Where tests with ranks run.  [default: cpu-8, or gpu-2 with --simulate-gpus]")
 @options.simulate_option
 @options.results_option("Where result files go.")
+@options.slurm_options
 def command(
     selectors: tuple[str, ...],
     words: tuple[str, ...],
@@ -41,6 +42,7 @@ def command(
     target: str | None,
     simulate_gpus: bool,
     results: Path,
+    slurm: Slurm | None,
 ) -> None:
     """Install your project in each cell, and run its own pytest suite there.
 
@@ -69,21 +71,18 @@ def command(
         if own
         else list(dict.fromkeys(cell for line in lines for cell in project_tests.selected_cells(matrix, line)))
     )
-    session = Session(matrix, Setup(chosen, simulate_gpus=simulate_gpus), terminal)
+    session = Session(matrix, Setup(chosen, simulate_gpus=simulate_gpus), terminal, slurm)
     require_writable(results)
     with terminal.working_on(f"Reading {folder.declared.name}"):
         newest = matrix.cell({"torch": newest_version(matrix, "torch")[1]})
         additions = AdditionsReader(session, lambda: cells[0] if cells else newest).read(folder, also, for_tests=True)
         tests = project_tests.ProjectTests(session, folder, additions, words)
         cells = servable(session, cells or project_tests.cells_at_the_ends(session, additions, tests.project))
-    ended: dict[Cell, Result] = {}
-    for number, cell in enumerate(cells, 1):
-        with terminal.working_on(title := f"[{number}/{len(cells)}] {tests.project.name} with {cell}"):
-            ended[cell] = tests.run_in(cell, own)
-        keep(ended[cell], results)
-        terminal.cell_ended(title, ended[cell])
+    with contextlib.closing(tests.run_in_each(cells, own, results)) as running:
+        ended = dict(sorted(running, key=lambda pair: cells.index(pair[0])))
     settings = [*(f"--project={each}" for each in filter(None, [project])), *(f"--with={each}" for each in also)]
     settings += [*([f"--target={target}"] if target else []), *(["--simulate-gpus"] if simulate_gpus else [])]
+    settings += slurm.as_typed if slurm else []
     for cell, result in ended.items():
         place = selectors if own else selectors_for(matrix, dict(result.versions))
         terminal.failures(result, functools.partial(_again, [*place, *settings]), str(tests.log_of(cell)))

@@ -25,6 +25,10 @@ DEFAULT_BUDGET = 25 * GB
 READY = "torchmatrix-ready.json"
 
 
+class NoRoom(MachineFault):
+    """The disk or its budget is full of environments that are in use."""
+
+
 def parse_size(text: str) -> int:
     """Bytes in "25", "25GB" or "500 MB". A bare number is in GB."""
     size = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)b?)?\s*", text, re.IGNORECASE)
@@ -113,7 +117,7 @@ class Cache:
     @contextmanager
     def using(self, environment: Path) -> Iterator[None]:
         """Keeps an environment from eviction. Any number of runs can hold it, and a crash lets go."""
-        with self._use_file(environment).open("a") as file:
+        with self._use_file(environment).open("a+") as file:  # NFS gives a shared lock only to a reader
             fcntl.flock(file, fcntl.LOCK_SH)
             yield
 
@@ -157,12 +161,12 @@ class Cache:
                 break
             size -= self.evict(environment) or 0
         if needed > self.free():
-            raise MachineFault(
+            raise NoRoom(
                 f"This cell needs about {gigabytes(needed)}, and the disk has {gigabytes(self.free())} free. "
                 "Free some space, or set TORCHMATRIX_CACHE to a folder on a larger disk."
             )
         if size + needed > self.budget:
-            raise MachineFault(
+            raise NoRoom(
                 f"This cell needs about {gigabytes(needed)}, and environments in use fill {gigabytes(size)} of the "
                 f"{gigabytes(self.budget)} disk budget. Wait for the other runs, or raise it with --disk-budget."
             )

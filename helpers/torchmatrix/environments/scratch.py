@@ -6,23 +6,31 @@ import contextlib
 import fcntl
 import os
 import shutil
+import socket
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from torchmatrix.environments.cache import Cache
+from torchmatrix.matrix.locks import digest_of
+
+_LONGEST_RUN = 30 * 24 * 60 * 60  # seconds
 
 
 @contextlib.contextmanager
 def scratch_folder(cache: Cache) -> Iterator[Path]:
     root = cache.folder("scratch")
     (root / "CACHEDIR.TAG").write_text("Signature: 8a477f597d28d172789f06886806bc55\n")  # https://bford.info/cachedir/
+    host = f".{digest_of(socket.gethostname())[:8]}"
     with contextlib.ExitStack() as stack:
         with _locked(root, fcntl.LOCK_EX):
             for left in filter(Path.is_dir, root.iterdir()):
                 with contextlib.suppress(OSError), _locked(left, fcntl.LOCK_EX | fcntl.LOCK_NB):
-                    remove(left)
-            folder = Path(tempfile.mkdtemp(dir=root))
+                    # On NFS, a folder's lock is seen only on the host that took it.
+                    if left.suffix in ("", host) or time.time() - left.stat().st_mtime > _LONGEST_RUN:
+                        remove(left)
+            folder = Path(tempfile.mkdtemp(host, dir=root))
             stack.enter_context(_locked(folder, fcntl.LOCK_EX))
         stack.callback(remove, folder)
         yield folder

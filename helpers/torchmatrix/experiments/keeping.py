@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import fnmatch
 import os
 import tempfile
 from collections.abc import Iterator
@@ -40,7 +41,7 @@ def keep(result: Result, folder: Path) -> Path | None:
     folder.mkdir(parents=True, exist_ok=True)
     plain = folder / name_of(result)
     with _one_at_a_time(folder):
-        own = {path: earlier for path in folder.glob(f"{plain.stem}*.json") if (earlier := _own_result(path, plain))}
+        own = _own_results(plain)
         beside = {path: earlier for path, earlier in own.items() if path != plain}
         if _replaces(result, own[plain]) if plain in own else not os.path.lexists(plain):
             path = plain
@@ -53,6 +54,16 @@ def keep(result: Result, folder: Path) -> Path | None:
         for other in (other for other, each in beside.items() if other != path and _replaces(result, each)):
             other.unlink()
     return path
+
+
+def kept_results(folder: Path, name: str) -> list[Result]:
+    """Those that `keep` has put under this plain name or beside it, the newest first. In the name, * is any text."""
+    return sorted(_own_results(folder / name).values(), key=lambda result: result.date, reverse=True)
+
+
+def _own_results(plain: Path) -> dict[Path, Result]:
+    files = plain.parent.glob(f"{plain.stem.rstrip('*')}*.json")
+    return {path: own for path in files if (own := _own_result(path, plain))}
 
 
 def _replaces(later: Result, earlier: Result) -> bool:
@@ -69,7 +80,7 @@ def _own_result(path: Path, plain: Path) -> Result | None:
         result = read_result(path)
     except BadInput:
         return None
-    return result if name_of(result) == plain.name and has_our_name(path, result) else None
+    return result if fnmatch.fnmatchcase(name_of(result), plain.name) and has_our_name(path, result) else None
 
 
 @contextlib.contextmanager

@@ -37,10 +37,12 @@ class Stopped(KeyboardInterrupt):
 
 
 class Measurer:
-    def __init__(self, matrix: Matrix, request: Request, listener: Listener | None = None) -> None:
-        """Raises at once, before anything is installed, if the machine cannot offer the target."""
+    def __init__(
+        self, matrix: Matrix, request: Request, listener: Listener | None = None, session: Session | None = None
+    ) -> None:
+        """Without a `session`, raises at once if the machine cannot offer the target."""
         self.matrix, self.request = matrix, request
-        self.session = Session(matrix, request.setup, listener)
+        self.session = session or Session(matrix, request.setup, listener)
         self.judge = Judge(matrix)
 
     def measure(
@@ -65,6 +67,9 @@ class Measurer:
             return run.result_of(Reported(status=Status.UNINSTALLABLE, reason=str(error)))
         except (MachineFault, OSError) as error:
             return run.result_of(Reported(status=Status.ERROR, reason=str(error)))
+
+    def not_run(self, cell: Cell, lock: Lock | None, status: Status, reason: str) -> Result:
+        return _Run(self, cell, self.request_for(cell), lock).result_of(Reported(status=status, reason=reason))
 
     def request_for(self, cell: Cell, request: Request | None = None) -> Request:
         """Unless it names scenarios, a cell that the matrix limits to some gets those."""

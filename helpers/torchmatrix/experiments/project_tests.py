@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import datetime
+import functools
 import itertools
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -14,13 +16,16 @@ from packaging.version import Version
 
 from torchmatrix.base import paths
 from torchmatrix.base.errors import BadInput, MachineFault, Uninstallable
+from torchmatrix.base.listener import Listener
 from torchmatrix.environments.resolver import NoFileForThisMachine
 from torchmatrix.experiments.additions import Additions, name_of
 from torchmatrix.experiments.installations import Installation, installed, with_additions
+from torchmatrix.experiments.keeping import keep, kept_results
 from torchmatrix.experiments.proof import doubt_about, with_doubt
+from torchmatrix.experiments.submitting import Measure, submit_cells
 from torchmatrix.machine import hardware
 from torchmatrix.matrix.cell import Cell
-from torchmatrix.matrix.definition import Matrix
+from torchmatrix.matrix.definition import Matrix, load_matrix
 from torchmatrix.matrix.locks import digest_of
 from torchmatrix.matrix.ranges import admits
 from torchmatrix.matrix.selectors import parse_selector, select_cells
@@ -30,9 +35,12 @@ from torchmatrix.results.scrub import scrub
 from torchmatrix.session.events import Reported
 from torchmatrix.session.runner import Session
 from torchmatrix.session.scenarios import ScenarioJob
+from torchmatrix.session.setup import Setup
 from torchmatrix.session.suite import imports_of
+from torchmatrix.session.variables import UsersCode
 
 _FOR_THE_PLUGIN = ("pytest>=7.4", "packaging", "psutil")  # a cell has them, and a user's environment may not
+_SAME_RUN = ("subject", "suite", "lock", "selection", "target", "variant", "python")
 _MOST_TRIED = 24  # cells at each end, in search of one with which the project's other dependencies resolve
 
 
@@ -99,54 +107,75 @@ class ProjectTests:
     def __init__(
         self, session: Session, folder: ProjectFolder, additions: Additions, pytest_args: Sequence[str]
     ) -> None:
-        self._session, self._folder, self._additions, self._pytest_args = session, folder, additions, tuple(pytest_args)
+        self.session, self.folder, self.additions, self.pytest_args = session, folder, additions, tuple(pytest_args)
         self.project = additions.project or folder.declared
 
     def log_of(self, cell: Cell) -> Path:
-        return self._session.cache.folder("logs") / f"test_{digest_of(str(self._folder.path))[:6]}_{cell.name}.log"
+        return self.session.cache.folder("logs") / f"test_{digest_of(str(self.folder.path))[:6]}_{cell.name}.log"
 
-    def run_in(self, cell: Cell, own: Installation | None = None) -> Result:
-        """`own` is the user's environment, if that is the cell. Only bad input raises: all else is a status."""
+    def run_in_each(
+        self, cells: Sequence[Cell], own: Installation | None, results: Path
+    ) -> Generator[tuple[Cell, Result], None, None]:
+        """Yields each result once it is in its file. `own` is the user's environment, if that is the one cell."""
+        listener = self.session.listener
+        if self.session.slurm:
+            yield from submit_cells(self.session, cells, _TestsAsJobs(self, cells, own, results))
+            return
+        for number, cell in enumerate(cells, 1):
+            with listener.working_on(title := f"[{number}/{len(cells)}] {self.project.name} with {cell}"):
+                result = self._run_in(cell, own)
+            keep(result, results)
+            listener.cell_ended(title, result)
+            yield cell, result
+
+    def _run_in(self, cell: Cell, own: Installation | None) -> Result:
+        """Only bad input raises: all else is a status."""
         started, installation = time.monotonic(), Installation(cell, None)
         try:
-            additions = self._additions + Additions(_FOR_THE_PLUGIN if own else ())
-            installation = with_additions(self._session, own or cell, additions)
-            with installed(self._session, installation) as (python, code):
-                job = ScenarioJob(
-                    root=self._folder.path,
-                    paths=(),
-                    log=self.log_of(cell),
-                    arguments=(*self._folder.settings.pytest_args, *self._pytest_args),
-                    imports=self._imports(installation),
-                    shows_output=bool({"-s", "-v", "-vv"} & {*self._pytest_args}),
-                    one_process=True,
-                    users_code=code,
-                )
-                result = self._result(installation, self._session.run_scenarios(python, job), started)
-                doubt = doubt_about(
-                    result,
-                    self._session,
-                    python,
-                    dataclasses.replace(
-                        job, imports={"torch": ("torch",)} if own else imports_of(self._session.matrix, cell)
-                    ),
-                )
-                return with_doubt(result, self._scrubbed(doubt)) if doubt else result
+            installation = self.installation_for(own or cell)
+            with installed(self.session, installation) as (python, code):
+                return self.run_installed(cell, installation, python, code, started)
         except (Uninstallable, MachineFault, OSError) as error:
             status = Status.UNINSTALLABLE if isinstance(error, Uninstallable) else Status.ERROR
-            return self._result(installation, Reported(status=status, reason=str(error)), started)
+            return self.result_of(installation, Reported(status=status, reason=str(error)), started)
+
+    def installation_for(self, place: Cell | Installation) -> Installation:
+        additions = self.additions + Additions(_FOR_THE_PLUGIN if isinstance(place, Installation) else ())
+        return with_additions(self.session, place, additions)
+
+    def run_installed(
+        self, cell: Cell, installation: Installation, python: Path, code: UsersCode, started: float
+    ) -> Result:
+        job = ScenarioJob(
+            root=self.folder.path,
+            paths=(),
+            log=self.log_of(cell),
+            arguments=(*self.folder.settings.pytest_args, *self.pytest_args),
+            imports=self._imports(installation),
+            shows_output=self.shows_output,
+            one_process=True,
+            users_code=code,
+        )
+        result = self.result_of(installation, self.session.run_scenarios(python, job), started)
+        imports = {"torch": ("torch",)} if installation.own_python else imports_of(self.session.matrix, cell)
+        doubt = doubt_about(result, self.session, python, dataclasses.replace(job, imports=imports))
+        return with_doubt(result, self._scrubbed(doubt)) if doubt else result
+
+    @property
+    def shows_output(self) -> bool:
+        return bool({"-s", "-v", "-vv"} & {*self.pytest_args})
 
     def _imports(self, installation: Installation) -> Mapping[str, Sequence[str]]:
         """A library that the project brings is reported with its version, and left for the project to import."""
-        brought = dict.fromkeys(declared_ranges(self._session.matrix, self.project), ())
+        brought = dict.fromkeys(declared_ranges(self.session.matrix, self.project), ())
         twins = {
-            twin for name in brought if name != "torch" for twin in self._session.matrix.distributions[name].imports
+            twin for name in brought if name != "torch" for twin in self.session.matrix.distributions[name].imports
         }
         named = {name: () for name, _ in installation.cell.libraries if name not in twins}
         return {"torch": (), **named, **brought} | {"torch": ("torch",)}
 
-    def _result(self, installation: Installation, reported: Reported, started: float) -> Result:
-        setup, lock = self._session.setup, installation.lock
+    def result_of(self, installation: Installation, reported: Reported, started: float) -> Result:
+        setup, lock = self.session.setup, installation.lock
         result = Result(
             versions=reported.versions or installation.cell.versions,
             target=str(setup.target),
@@ -157,11 +186,11 @@ class ProjectTests:
             seconds=round(time.monotonic() - started, 1),
             suite=self._digest(),
             lock=lock.digest if lock else "",
-            hardware=hardware.describe(self._session.gpus),
-            declared=declared_ranges(self._session.matrix, self.project),
+            hardware=hardware.describe(self.session.gpus),
+            declared=declared_ranges(self.session.matrix, self.project),
             packages=reported.packages,
             extra_pins=lock.extra_pins if lock else (),
-            selection=self._pytest_args,
+            selection=self.pytest_args,
             variant=dataclasses.replace(setup, here=bool(installation.own_python)).variant,
             interrupted=bool(reported.unfinished) and reported.stopped,
             subject=self.project.name,
@@ -170,7 +199,7 @@ class ProjectTests:
 
     def _digest(self) -> str:
         """Of the project's code, so that a run after a mend replaces the one before it, and is not its flaky repeat."""
-        root = self._folder.path
+        root = self.folder.path
         files = (
             file
             for pattern in ("*.py", "[!.]*/*.py", "[!.]*/*/*.py", "[!.]*/*/*/*.py", "*.toml")
@@ -191,7 +220,66 @@ class ProjectTests:
 
     @property
     def _private_folders(self) -> Sequence[Path]:
-        return self._session.cache.root, self._folder.path, paths.PACKAGE
+        return self.session.cache.root, self.folder.path, paths.PACKAGE
+
+
+class _TestsAsJobs:
+    """The `Work` of `test --slurm`."""
+
+    def __init__(self, tests: ProjectTests, cells: Sequence[Cell], own: Installation | None, results: Path) -> None:
+        self._tests, self._own, self._results = tests, own, results
+        self._installations: dict[Cell, Installation] = {}
+        earlier = {} if own else {cell: self._earlier(cell) for cell in cells}
+        # Only a run with gaps is completed: the digest cannot see every file on which a project's tests depend.
+        self._settled = {} if all(earlier.values()) else earlier
+
+    def settled(self, cell: Cell) -> Result | None:
+        return self._settled.get(cell)
+
+    def prepare(self, cell: Cell, held: contextlib.ExitStack) -> Measure:
+        tests = self._tests
+        installation = self._installations[cell] = tests.installation_for(self._own or cell)
+        python, code = held.enter_context(installed(tests.session, installation))
+        suite = (tests.folder, tests.additions, tests.pytest_args)
+        return functools.partial(_test_in_a_job, tests.session.setup, suite, cell, installation, python, code)
+
+    def not_run(self, cell: Cell, status: Status, reason: str) -> Result:
+        installation = self._installations.get(cell, Installation(cell, None))
+        return self._tests.result_of(installation, Reported(status=status, reason=reason), time.monotonic())
+
+    def keep(self, result: Result) -> None:
+        keep(result, self._results)
+
+    def output_of(self, cell: Cell) -> str:
+        log = self._tests.log_of(cell)
+        return log.read_text(errors="replace") if self._tests.shows_output and log.exists() else ""
+
+    def _earlier(self, cell: Cell) -> Result | None:
+        """Of the same code, lock and arguments, and with nothing left unmeasured."""
+        try:
+            self._installations[cell] = self._tests.installation_for(cell)
+        except (Uninstallable, MachineFault):
+            return None
+        now = self.not_run(cell, Status.ERROR, "")
+        # A file's name also has the libraries that the project brings, which only a run reports.
+        for earlier in kept_results(self._results, f"*@torch-{cell.torch}_*py*.json"):
+            same = all(getattr(earlier, key) == getattr(now, key) for key in _SAME_RUN)
+            if same and earlier.says_something and not (earlier.met_errors or earlier.interrupted):
+                return earlier
+        return None
+
+
+def _test_in_a_job(
+    setup: Setup,
+    suite: tuple[ProjectFolder, Additions, Sequence[str]],
+    cell: Cell,
+    installation: Installation,
+    python: Path,
+    code: UsersCode,
+    log: Listener,
+) -> tuple[Result, str]:
+    tests = ProjectTests(Session(load_matrix(), setup, log), *suite)
+    return tests.run_installed(cell, installation, python, code, time.monotonic()), ""
 
 
 def untrue_ranges(results: Sequence[Result]) -> Iterator[str]:

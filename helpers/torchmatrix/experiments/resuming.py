@@ -5,10 +5,10 @@ from __future__ import annotations
 import dataclasses
 
 from torchmatrix.base.errors import BadInput, MachineFault
+from torchmatrix.experiments.keeping import kept_results
 from torchmatrix.experiments.measuring import Measurer, Stopped
 from torchmatrix.machine import hardware
 from torchmatrix.matrix.cell import Cell
-from torchmatrix.readers.result_files import read_result
 from torchmatrix.results.files import file_name
 from torchmatrix.results.record import Outcome, Result, Status
 from torchmatrix.results.scrub import scrub
@@ -21,10 +21,9 @@ def resume(measurer: Measurer, cell: Cell) -> tuple[Result, str]:
     if earlier is None:
         return measurer.measure(cell), ""
     digests = measurer.digests(cell, request)
-    settled = {} if earlier.status.unusable else _settled_modules(earlier, digests)
-    if earlier.status.unusable or (settled == digests == earlier.modules and not earlier.interrupted):
+    if _settles_all(earlier, digests):
         return earlier, f"unchanged since {earlier.date[:10]}"
-    if not settled:
+    if not (settled := _settled_modules(earlier, digests)):
         return measurer.measure(cell), ""
     # Scenarios that were named by their ids stay so.
     again = [id_ for id_ in request.scenarios if "::" in id_ and id_.partition("::")[0] not in settled]
@@ -37,21 +36,33 @@ def resume(measurer: Measurer, cell: Cell) -> tuple[Result, str]:
     return _joined(measurer, earlier, settled, fresh, digests), note
 
 
+def unchanged_result(measurer: Measurer, cell: Cell) -> Result | None:
+    """The earlier result, if it leaves nothing to run."""
+    earlier = _earlier_result(measurer, cell)
+    return earlier if earlier and _settles_all(earlier, measurer.digests(cell, measurer.request_for(cell))) else None
+
+
 def _earlier_result(measurer: Measurer, cell: Cell) -> Result | None:
-    """Of the same lock, selection and GPUs."""
+    """Of the same lock, selection and GPUs. A machine that submits jobs cannot tell which GPUs they would get."""
     request, session = measurer.request_for(cell), measurer.session
+    kept = kept_results(request.results, file_name(cell.versions, str(request.setup.target), request.setup.variant))
     try:
-        earlier = read_result(
-            request.results / file_name(cell.versions, str(request.setup.target), request.setup.variant)
-        )
-        lock = session.resolver.lock_for(cell).digest
+        lock = session.lock_for(cell) if kept else None
     except (BadInput, MachineFault):
         return None
     now = hardware.describe(session.gpus)
-    same_gpus = all(earlier.hardware.get(key) == now[key] for key in ("gpus", "driver"))
-    same = same_gpus and (earlier.lock, earlier.selection) == (lock, scrub(request.selection))
-    # A file without digests of modules is from before blame needed proof.
-    return measurer.judge.apply(earlier) if same and earlier.says_something and earlier.modules else None
+    for earlier in kept:
+        same_gpus = session.slurm or all(earlier.hardware.get(key) == now[key] for key in ("gpus", "driver"))
+        same = same_gpus and lock and (earlier.lock, earlier.selection) == (lock.digest, scrub(request.selection))
+        # A file without digests of modules is from before blame needed proof.
+        if same and earlier.says_something and earlier.modules:
+            return measurer.judge.apply(earlier)
+    return None
+
+
+def _settles_all(earlier: Result, digests: dict[str, str]) -> bool:
+    whole = _settled_modules(earlier, digests) == digests == earlier.modules and not earlier.interrupted
+    return earlier.status.unusable or whole
 
 
 def _settled_modules(earlier: Result, digests: dict[str, str]) -> dict[str, str]:

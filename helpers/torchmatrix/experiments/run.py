@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import contextlib
+import functools
+from collections.abc import Generator
 from pathlib import Path
 
 from torchmatrix.base.errors import BadInput, MachineFault
+from torchmatrix.base.listener import Listener
 from torchmatrix.experiments import shards
 from torchmatrix.experiments.here import current_cell
 from torchmatrix.experiments.keeping import keep, require_writable
 from torchmatrix.experiments.measuring import Measurer, Stopped
 from torchmatrix.experiments.request import Request
-from torchmatrix.experiments.resuming import resume
+from torchmatrix.experiments.resuming import resume, unchanged_result
+from torchmatrix.experiments.submitting import Measure, submit_cells
 from torchmatrix.inject.gpus import served
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix
+from torchmatrix.matrix.locks import Lock
 from torchmatrix.matrix.selectors import select_cells
-from torchmatrix.results.record import Result
+from torchmatrix.results.record import Result, Status
 from torchmatrix.session import suite
-from torchmatrix.session.runner import Session
+from torchmatrix.session.runner import PreparedSession, Session
 
 
 def choose_cells(matrix: Matrix, request: Request) -> list[Cell]:
@@ -35,11 +40,14 @@ def choose_cells(matrix: Matrix, request: Request) -> list[Cell]:
     return shards.split(matrix, cells, request.shard[1])[request.shard[0] - 1] if request.shard else cells
 
 
-def run_cells(measurer: Measurer, cells: list[Cell]) -> Iterator[tuple[Cell, Result]]:
+def run_cells(measurer: Measurer, cells: list[Cell]) -> Generator[tuple[Cell, Result], None, None]:
     """Yields each result once it is in its file: after Ctrl-C, also that of the cell which it stopped."""
     listener = measurer.session.listener
     cells = servable(measurer.session, cells)
     require_writable(measurer.request.results)
+    if measurer.session.slurm:
+        yield from submit_cells(measurer.session, cells, _ScenariosAsJobs(measurer))
+        return
     for number, cell in enumerate(cells, 1):
         title = f"[{number}/{len(cells)}] {cell}"
         try:
@@ -69,6 +77,40 @@ def servable(session: Session, cells: list[Cell]) -> list[Cell]:
             raise served.refusal(f"torch {', '.join(torches)}")
         session.listener.note(f"Left out: torch {', '.join(torches)}. Simulated GPUs serve {served.SERVED}.")
     return cells
+
+
+class _ScenariosAsJobs:
+    """The `Work` of `run --slurm`. It resumes, unless the cell is the current environment, which has no lock."""
+
+    def __init__(self, measurer: Measurer) -> None:
+        self._measurer = measurer
+        self._locks: dict[Cell, Lock | None] = {}
+
+    def settled(self, cell: Cell) -> Result | None:
+        return unchanged_result(self._measurer, cell)
+
+    def prepare(self, cell: Cell, held: contextlib.ExitStack) -> Measure:
+        session = self._measurer.session
+        lock = self._locks[cell] = session.lock_for(cell)
+        python = held.enter_context(session.ready(cell, lock))
+        return functools.partial(_measure_in_a_job, self._measurer.request, cell, lock, python)
+
+    def not_run(self, cell: Cell, status: Status, reason: str) -> Result:
+        return self._measurer.not_run(cell, self._locks.get(cell), status, reason)
+
+    def keep(self, result: Result) -> None:
+        _keep(self._measurer, result)
+
+    def output_of(self, cell: Cell) -> str:
+        log = self._measurer.log_of(cell)
+        return log.read_text(errors="replace") if self._measurer.request.shows_output and log.exists() else ""
+
+
+def _measure_in_a_job(
+    request: Request, cell: Cell, lock: Lock | None, python: Path, log: Listener
+) -> tuple[Result, str]:
+    session = PreparedSession(request.setup, log, lock, python)
+    return resume(Measurer(session.matrix, request, session=session), cell)
 
 
 def _keep(measurer: Measurer, result: Result) -> None:

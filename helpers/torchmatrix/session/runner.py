@@ -22,13 +22,14 @@ from torchmatrix.inject.gpus import served, with_simulated_gpus
 from torchmatrix.inject.hooks import with_hook
 from torchmatrix.machine.installed import LIBRARIES, require_served_torch
 from torchmatrix.matrix.cell import Cell
-from torchmatrix.matrix.definition import Matrix
+from torchmatrix.matrix.definition import Matrix, load_matrix
 from torchmatrix.matrix.known_issues import OTHER_PACKAGES
 from torchmatrix.matrix.locks import Lock
 from torchmatrix.session.commands import CommandJob, Finished, run_command
 from torchmatrix.session.events import Reported
 from torchmatrix.session.scenarios import ScenarioJob, run_pytest
 from torchmatrix.session.setup import Setup
+from torchmatrix.session.slurm import Slurm
 from torchmatrix.session.suite import worker_count
 from torchmatrix.session.variables import (
     UsersCode,
@@ -40,10 +41,18 @@ from torchmatrix.session.variables import (
 
 
 class Session:
-    def __init__(self, matrix: Matrix, setup: Setup, listener: Listener | None = None) -> None:
-        """Raises at once, before anything is installed, if the machine cannot offer the target."""
+    def __init__(
+        self, matrix: Matrix, setup: Setup, listener: Listener | None = None, slurm: Slurm | None = None
+    ) -> None:
+        """Raises at once, before anything is installed, if the machine cannot offer the target.
+
+        With `slurm`, cells are only installed here, and their jobs look for the GPUs.
+        """
         self.matrix, self.setup, self.listener = matrix, setup, listener or Listener()
-        self.gpus = setup.target.require_gpus(setup.share_gpus, setup.simulate_gpus)
+        self.slurm = slurm
+        self.gpus = (
+            () if slurm and setup.real_gpus_needed else setup.target.require_gpus(setup.share_gpus, setup.simulate_gpus)
+        )
         torch_build_arguments(setup.torch_build)
         if setup.simulate_gpus and setup.here:
             require_served_torch()
@@ -56,7 +65,9 @@ class Session:
     def with_build(self, build: str) -> Session:
         """The same, for another build of torch."""
         return (
-            Session(self.matrix, dataclasses.replace(self.setup, torch_build=build), self.listener) if build else self
+            Session(self.matrix, dataclasses.replace(self.setup, torch_build=build), self.listener, self.slurm)
+            if build
+            else self
         )
 
     def can_run(self, cell: Cell) -> bool:
@@ -122,3 +133,18 @@ class Session:
             return dict(environ)
         libraries = simulated_gpu_libraries(self.cache, self.listener.progress, may_download=not self.setup.here)
         return with_simulated_gpus(environ, self.setup.target.size, libraries)
+
+
+class PreparedSession(Session):
+    """Of one cell that another process has installed, and keeps from eviction. It needs no network and no lock."""
+
+    def __init__(self, setup: Setup, listener: Listener, lock: Lock | None, python: Path) -> None:
+        super().__init__(load_matrix(), setup, listener)
+        self._lock, self._python = lock, python
+
+    def lock_for(self, cell: Cell) -> Lock | None:
+        return self._lock
+
+    @contextlib.contextmanager
+    def ready(self, cell: Cell, lock: Lock | None) -> Iterator[Path]:
+        yield self._python

@@ -35,6 +35,10 @@ class Setup:
         return 0 if self.target.device == "cpu" else 1 if self.share_gpus else self.target.size
 
     @property
+    def real_gpus_needed(self) -> int:
+        return 0 if self.simulate_gpus else self.gpus_needed
+
+    @property
     def variant(self) -> str:
         build = self.torch_build if self.torch_build.replace(".", "").isalnum() else "own-torch"
         parts = {
