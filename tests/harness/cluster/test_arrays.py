@@ -196,15 +196,19 @@ def test_a_cache_that_the_nodes_do_not_share_is_named(toy):
 
 
 def test_cells_that_do_not_fit_the_disk_together_go_in_rounds(toy):
-    budget = "--disk-budget=2.125GB"  # a torch counts as 2 GB until it is installed
+    toy("prune", "--all")
+    toy("exec", "torch=1.0.0", "lightning=1.0.0", "--", "true")
+    (toy.environments()[0] / "ballast").write_bytes(bytes(200 * 10**6))
+    (toy.data / "size.json").unlink()
+    budget = "--disk-budget=2.15GB"  # the next torch counts as 2 GB until it is installed
 
     done = toy("run", "cpu-2", "torch=1.0,2.0", "lightning=1.0,1.3,1.4", "--slurm", budget)
 
-    assert done.stdout.count(" on SLURM\n") > 1, done.stdout
+    assert done.stdout.count("2 jobs on SLURM\n") == 2, done.stdout
     assert [each["status"] for each in toy.results()] == ["ran", "broken-import", "uninstallable"] * 2
 
 
-PROJECT = '[project]\nname = "doubler"\nversion = "1"\ndependencies = ["torch>=1", "lightning>=1.0,<1.2"]'
+PROJECT = '[project]\nname = "doubler"\nversion = "1"\ndependencies = ["torch>=1", "lightning==1.0.0"]'
 
 
 def test_a_projects_tests_run_as_jobs_and_only_a_run_with_gaps_is_completed(toy, slurm, gate):
@@ -212,7 +216,7 @@ def test_a_projects_tests_run_as_jobs_and_only_a_run_with_gaps_is_completed(toy,
     (project / "pyproject.toml").write_text(PROJECT)
     (project / "doubler.py").write_text("from lightning import double")
     (project / "test_doubler.py").write_text(f"import doubler\n{GATE}")
-    command, newest = ("test", "--project", project, "--slurm"), "2.0.0-1.1.0"
+    command, newest = ("test", "--project", project, "--slurm"), "2.0.0-1.0.0"
     gate.hold(newest)
     first = toy.start(*command)
     node = eventually(lambda: toy.results() and gate.starts().get(newest))
