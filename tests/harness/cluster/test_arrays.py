@@ -197,15 +197,15 @@ def test_a_cache_that_the_nodes_do_not_share_is_named(toy):
 
 def test_cells_that_do_not_fit_the_disk_together_go_in_rounds(toy):
     toy("prune", "--all")
-    toy("exec", "torch=1.0.0", "lightning=1.0.0", "--", "true")
+    toy("exec", "torch=1.0.0", "lightning=1.2.0", "--", "true")
     (toy.environments()[0] / "ballast").write_bytes(bytes(200 * 10**6))
     (toy.data / "size.json").unlink()
     budget = "--disk-budget=2.15GB"  # the next torch counts as 2 GB until it is installed
 
-    done = toy("run", "cpu-2", "torch=1.0,2.0", "lightning=1.0,1.3,1.4", "--slurm", budget)
+    done = toy("run", "cpu-2", "torch=1.0,2.0", "lightning=1.0,1.2,1.3,1.4", "--slurm", budget)
 
-    assert done.stdout.count("2 jobs on SLURM\n") == 2, done.stdout
-    assert [each["status"] for each in toy.results()] == ["ran", "broken-import", "uninstallable"] * 2
+    assert done.stdout.count("3 jobs on SLURM\n") == 2, done.stdout
+    assert [each["status"] for each in toy.results()] == ["ran", "ran", "broken-import", "uninstallable"] * 2
 
 
 PROJECT = '[project]\nname = "doubler"\nversion = "1"\ndependencies = ["torch>=1", "lightning==1.0.0"]'
