@@ -13,7 +13,7 @@ from torchmatrix.base.wording import count, label
 from torchmatrix.catalogue.reach import load_reach
 from torchmatrix.cli.printing import WIDTH, command_lines, wrapped
 from torchmatrix.judge.verdicts import Applies, Basis, Flaw, Verdict
-from torchmatrix.results.record import Evidence, Status
+from torchmatrix.results.record import CONTRIBUTED, Evidence, Status
 
 SCREEN = 25  # lines
 _MOST_CAVEATS = 4  # under one heading, without -v
@@ -198,6 +198,7 @@ def run_in_words(run: Measurement, verbose: bool) -> str:
     skipped = {name: run.outcomes.get(name, 0) for name in ("unsupported", "needs-hardware", "error")}
     outcome = f"{passed} of {sum(run.outcomes.values()) - sum(skipped.values())} scenarios passed"
     facts = [run.date[:10] or "at an unknown date", *(["your own result"] if run.source == "own" else [])]
+    facts += [CONTRIBUTED] if CONTRIBUTED in run.variant.split("_") else []
     facts += ["with stand-ins for CUDA"] if Evidence.CPU_STAND_IN in run.evidence else []
     if verbose:
         facts += [f"Python {run.python}" if run.python else "", run.target, run.variant]

@@ -9,7 +9,7 @@ import click
 from torchmatrix.base import paths
 from torchmatrix.base.errors import BadInput
 from torchmatrix.cli.printing import say_line
-from torchmatrix.experiments.publishing import publish
+from torchmatrix.experiments.publishing import admit, publish
 from torchmatrix.experiments.shortening import shorten
 from torchmatrix.judge.judge import Judge
 from torchmatrix.matrix.definition import load_matrix
@@ -25,8 +25,9 @@ from torchmatrix.readers.result_files import require_results
     help="The folder to change.  [default: the checkout's results/]",
 )
 @click.option("--brief", is_flag=True, help="Then pack the folder's results, without known issues' tracebacks.")
+@click.option("--contributed", is_flag=True, help="Check strangers' files strictly, and put them in contributed/.")
 @click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
-def command(sources: tuple[Path, ...], into: Path | None, brief: bool, dry_run: bool) -> None:
+def command(sources: tuple[Path, ...], into: Path | None, brief: bool, contributed: bool, dry_run: bool) -> None:
     """Bring the result files in SOURCES into the published results.
 
     A whole run replaces the earlier runs of its cell and target that had another lock or suite. Repeats that disagree
@@ -36,7 +37,7 @@ def command(sources: tuple[Path, ...], into: Path | None, brief: bool, dry_run: 
         raise BadInput("Outside a checkout there is no results/ to change. Name a folder with --into.")
     folder = into or paths.PUBLISHED_RESULTS
     require_results(sources)
-    change = publish(sources, folder, dry_run)
+    change = admit(sources, folder, load_matrix(), dry_run) if contributed else publish(sources, folder, dry_run)
     added, removed = set(change.added), set(change.removed)
     groups = {"added": added - removed, "replaced": added & removed, "removed": removed - added}
     lines = [f"{word:9}{path.relative_to(folder)}" for word, group in groups.items() for path in sorted(group)]

@@ -14,6 +14,7 @@ import click
 from torchmatrix.base import paths
 from torchmatrix.base.errors import BadInput, Exit
 from torchmatrix.cli import options
+from torchmatrix.cli.contribution import run_for_contribution
 from torchmatrix.cli.terminal import NO_ANSWER, Terminal
 from torchmatrix.experiments.measuring import Measurer
 from torchmatrix.experiments.request import Request, parse_shard, split_arguments
@@ -35,6 +36,9 @@ from torchmatrix.session.suite import folders_for
 @options.words_argument
 @options.results_option("Where result files go.")
 @options.here_option
+@click.option(
+    "--contribute", is_flag=True, help="Run under 10 minutes, --here, and write one file that is safe to publish."
+)
 @click.option("--share-gpus", is_flag=True, help="Put each scenario's ranks on one GPU, over gloo.")
 @options.simulate_option
 @click.option("--resume", is_flag=True, help="Run only the modules that have changed since the result in --results.")
@@ -56,6 +60,7 @@ def command(
     target: str,
     words: tuple[str, ...],
     results: Path,
+    contribute: bool,
     resume: bool,
     shard: str | None,
     patches: bool,
@@ -75,11 +80,19 @@ def command(
     torchmatrix run cpu-2 torch=2.1.2 lightning=2.1.4 -k ddp
     torchmatrix run cpu-2 torch=2.1.2 pytorch-lightning=2.0 --patches
     torchmatrix run cpu-2 --here
+    torchmatrix run gpu-2 --contribute
 
     Exit status: 0, all as expected; 1, a red outcome; 2, bad input; 3, nothing ran, or the machine failed.
     """
     selectors, scenarios, pytest_args = split_arguments(words)
     setup = Setup(Target.parse(target), extra_pins=not no_extra_pins, **settings)
+    if contribute:
+        if words or resume or shard or patches or slow or no_extra_pins or slurm:
+            raise BadInput(
+                "--contribute runs its own selection, on this machine and in this environment as it is. "
+                "Give it only a target."
+            )
+        raise SystemExit(run_for_contribution(setup, results))
     if setup.here and (resume or shard or patches or no_extra_pins):
         raise BadInput(
             "--here runs one environment as it is. Leave out --resume, --shard, --patches and --no-extra-pins."

@@ -10,22 +10,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchmatrix.judge.old_records import with_observation
+from torchmatrix.matrix.definition import Matrix
+from torchmatrix.readers.contributions import read_contribution
 from torchmatrix.readers.result_files import read_result, read_results, result_files
 from torchmatrix.results import packed
+from torchmatrix.results.contributed import contribution_name, contribution_text
 from torchmatrix.results.files import as_text, has_our_name, name_of, write_atomically
 from torchmatrix.results.merging import Measured, is_from_the_future, merge_results, oldest_first, supersedes
-from torchmatrix.results.record import PORTABILITY, Result
+from torchmatrix.results.record import CONTRIBUTED, PORTABILITY, Result
 from torchmatrix.results.scrub import scrub_stored
 
 
 @dataclass(frozen=True)
 class Publication:
     added: tuple[Path, ...]
-    removed: tuple[Path, ...]  # replaced by a newer run, or repeated by one
-    passed_over: int  # given results that were already there, or that say nothing new
-    refused: tuple[Path, ...]  # runs with a planted fault or changed limits
-    from_the_future: tuple[Path, ...]
-    flaky: tuple[str, ...]  # each cell and scenario whose repeats in the folder then disagree
+    removed: tuple[Path, ...] = ()  # replaced by a newer run, or repeated by one
+    passed_over: int = 0  # given results that were already there, or that say nothing new
+    refused: tuple[Path, ...] = ()  # runs with a planted fault or changed limits
+    from_the_future: tuple[Path, ...] = ()
+    flaky: tuple[str, ...] = ()  # each cell and scenario whose repeats in the folder then disagree
 
 
 def publish(sources: Sequence[Path], folder: Path, dry_run: bool = False) -> Publication:
@@ -63,6 +66,16 @@ def publish(sources: Sequence[Path], folder: Path, dry_run: bool = False) -> Pub
         from_the_future=tuple(path for path, result in results.items() if is_from_the_future(result)),
         flaky=tuple(_flaky([results[path] for path in kept])),
     )
+
+
+def admit(sources: Sequence[Path], folder: Path, matrix: Matrix, dry_run: bool = False) -> Publication:
+    """Contributed results are all checked before one is written. They replace nothing, and nothing replaces them."""
+    given = [read_contribution(path, matrix) for path in result_files(sources)]
+    named = {folder / CONTRIBUTED / contribution_name(result): result for result in given}
+    added = sorted(path for path in named if not os.path.lexists(path))
+    for path in () if dry_run else added:
+        write_atomically(path, contribution_text(named[path]))
+    return Publication(tuple(added), passed_over=len(given) - len(added))
 
 
 def published_in(folder: Path) -> dict[Path, Result]:

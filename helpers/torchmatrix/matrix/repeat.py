@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.selectors import selectors_for
-from torchmatrix.results.record import Result
+from torchmatrix.results.record import CONTRIBUTED, Result
 
 _OPTIONS = {
     "here": "--here",
@@ -21,7 +21,7 @@ _OPTIONS = {
 
 def repeat_command(matrix: Matrix, result: Result, scenario: str = "", nox: bool = False, torch_build: str = "") -> str:
     """For the whole cell, or for one scenario of it. Results do not record a `torch_build` that is a path or URL."""
-    variants = list(filter(None, result.variant.split("_")))
+    variants = [part for part in result.variant.split("_") if part not in ("", CONTRIBUTED)]
     options = [_OPTIONS.get(variant, f"--torch-build={torch_build or variant}") for variant in variants]
     selectors = [] if "here" in variants else selectors_for(matrix, dict(result.versions))
     start = ["nox", "-s", result.target, "--"] if nox else ["torchmatrix", "run", result.target]

@@ -21,6 +21,7 @@ MOST_FINDINGS = 12
 _MOST_ROWS = 2  # named in one finding
 _MOST_LIBRARIES = 3  # whose silently wrong results get a finding
 _MOST_ISSUES = 2  # named for each
+_LIMITS = {Flag.PARTIAL: "with only some scenarios", Flag.CONTRIBUTED: "contributed"}
 
 
 def findings(report: Report) -> list[str]:
@@ -44,8 +45,9 @@ def coverage(report: Report) -> str:
         marks = _marks(report.squares, hardware)
         counts = Counter(mark.grade for mark in marks)
         split = ", ".join(f"{counts[grade]} {_plural(grade, counts[grade])}" for grade in Grade if counts[grade])
-        partial = sum(Flag.PARTIAL in mark.flags for mark in marks)
-        only = f" ({partial} with only some scenarios)" if partial else ""
+        flagged = {words: sum(flag in mark.flags for mark in marks) for flag, words in _LIMITS.items()}
+        limits = ", ".join(f"{number} {words}" for words, number in flagged.items() if number)
+        only = f" ({limits})" if limits else ""
         sentences.append(f"{count(len(marks), 'cell')} measured on {hardware.label}{only}: {split}.")
     if not any(hardware.is_a_real_gpu for hardware in report.hardware):
         sentences.append(f"None was measured on a {'real ' if Hardware.GPU_SIMULATED in report.hardware else ''}GPU.")
@@ -139,6 +141,7 @@ def _basis(marks: Sequence[Mark]) -> str:
     limits = {
         "with stand-ins for CUDA": any(Evidence.CPU_STAND_IN in mark.evidence for mark in marks),
         "with partial runs": any(Flag.PARTIAL in mark.flags for mark in marks),
+        "with contributed runs": any(Flag.CONTRIBUTED in mark.flags for mark in marks),
     }
     said = " and ".join(limit for limit, holds in limits.items() if holds)
     return f"on {marks[0].hardware.label}{f' ({said})' if said else ''}"

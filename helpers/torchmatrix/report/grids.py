@@ -101,6 +101,12 @@ class Report:
         return [square for square in self.squares if any(mark.measured for mark in square.overall)]
 
     @cached_property
+    def contributed(self) -> list[tuple[Square, SquareRun]]:
+        """The newest leads."""
+        runs = [(square, run) for square in self.squares for run in square.runs if run.result.is_contributed]
+        return sorted(runs, key=lambda pair: pair[1].result.date, reverse=True)
+
+    @cached_property
     def hardware(self) -> list[Hardware]:
         """The kinds on which something was measured."""
         found = {mark.hardware for square in self.measured for mark in square.overall if mark.measured}
@@ -179,7 +185,8 @@ def build_report(results: Iterable[Result], judge: Judge) -> Report:
 
     extra = {key_of(matrix.cell(stack).stack, matrix) for stack in matrix.extra_cells}
     patches = [key_of(cell.stack, matrix) for cell in matrix.patch_cells]
-    on_grids = [key for key in runs if len(key) <= 2 and key not in extra and key not in patches]
+    ours_too = (key for key, own in runs.items() if not all(run.result.is_contributed for run in own))
+    on_grids = [key for key in ours_too if len(key) <= 2 and key not in extra and key not in patches]
     listed = {name: library.versions for name, library in matrix.libraries.items()}
     grids = []
     for library in dict.fromkeys([*listed, *sorted(key[1][0] for key in on_grids if key[1:]), ""]):
@@ -233,9 +240,8 @@ def _runs(archive: Archive, results: Sequence[Result]) -> dict[Key, list[SquareR
     def suite_of(cell: Examination) -> frozenset[str]:
         return frozenset(_library_of(matrix, name) for name in cell.result.stack)
 
-    sizes = {
-        suite_of(cell): len(cell.measured.scenarios) for cell in sorted(cells, key=lambda c: len(c.measured.scenarios))
-    }
+    by_size = sorted(cells, key=lambda cell: (not cell.result.is_contributed, len(cell.measured.scenarios)))
+    sizes = {suite_of(cell): len(cell.measured.scenarios) for cell in by_size}
     runs: dict[Key, list[SquareRun]] = {}
     for cell in cells:
         runs.setdefault(key_of(cell.result.stack, matrix), []).append(SquareRun(cell, ask, sizes[suite_of(cell)]))
@@ -244,7 +250,8 @@ def _runs(archive: Archive, results: Sequence[Result]) -> dict[Key, list[SquareR
         """From a whole run of the matrix's own cell."""
         variant = bool(run.result.departures)
         other_python = not f"{run.result.versions.get('python')}.".startswith(f"{python}.")
-        return run.plain, not (run.cell.overall.ran or run.cell.unusable), run.measured.partial, variant, other_python
+        empty = not (run.cell.overall.ran or run.cell.unusable)
+        return run.plain, empty, run.measured.partial, run.result.is_contributed, variant, other_python
 
     return {key: sorted(own, key=lambda run: distance(run, pythons.get(key, ""))) for key, own in runs.items()}
 

@@ -36,6 +36,12 @@ def markdown(report: Report) -> str:
     if report.others and not report.only_projects:
         rows = [[str(square), _marks(square)] for square in report.others]
         lines += ["## Other cells", "", *_table(["cell", "verdict"], rows)]
+    if report.contributed:
+        rows = [
+            [str(square), run.result.gpus_and_driver, run.result.date[:10], run.mark().in_words]
+            for square, run in report.contributed
+        ]
+        lines += ["## Contributed results", "", *_table(["cell", "GPUs", "date", "verdict"], rows)]
     if met := [(flaw, {square for square, _ in meetings}) for flaw, meetings in report.issues if meetings]:
         rows = [[flaw.title, flaw.harm.label, str(len(squares)), flaw.workaround] for flaw, squares in met]
         lines += ["## Known issues", "", *_table(["known issue", "harm", "cells", "workaround"], rows)]

@@ -62,6 +62,7 @@ def _badge(name: str, title: str, hardware: Hardware, squares: Sequence[Square],
     notes = {
         "known issues": not clean,
         "partial": any(Flag.PARTIAL in mark.flags for mark in marks),
+        "contributed": any(Flag.CONTRIBUTED in mark.flags for mark in marks),
         "stand-ins": any(Evidence.CPU_STAND_IN in mark.evidence for mark in marks),
         count(errors, "error"): bool(errors),
     }

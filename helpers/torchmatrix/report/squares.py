@@ -58,7 +58,8 @@ class Flag(enum.Enum):
     FLAKY = ("~", "flaky: repeats disagree")
     PARTIAL = ("*", "partial: only some scenarios were run")
     SMALLER_SUITE = ("°", "measured with a smaller suite of scenarios")
-    OTHER_RUNS_DIFFER = ("‡", "another Python or build differs")
+    CONTRIBUTED = ("§", "contributed: someone ran it on their own machine, and we cannot confirm it")
+    OTHER_RUNS_DIFFER = ("‡", "another Python, build or GPU differs")
 
     def __init__(self, symbol: str, label: str) -> None:
         self.symbol, self.label = symbol, label
@@ -120,7 +121,8 @@ class SquareRun:
         self.whole_suite = whole_suite
         partial = self.measured.partial or all(each.met_errors for each in self.measured.results)
         smaller = len(self.scenarios) < _NEARLY_ALL * whole_suite
-        self._extent = (Flag.PARTIAL,) if partial else (Flag.SMALLER_SUITE,) if smaller else ()
+        self._extent: tuple[Flag, ...] = (Flag.PARTIAL,) if partial else (Flag.SMALLER_SUITE,) if smaller else ()
+        self._extent += (Flag.CONTRIBUTED,) if cell.result.is_contributed else ()
         self._answers: dict[str, Answer] = {}
         self._marks: dict[str, Mark] = {}
 

@@ -142,8 +142,9 @@ def _replaces(later: Result, earlier: Result) -> bool:
 
 
 def _setting(result: Result) -> tuple[object, ...]:
-    """Results are merged only where this is the same."""
-    return tuple(sorted(result.stack.items())), result.python, result.ran_on.value, result.variant, result.subject
+    """Results are merged only where this is the same. Two people's GPUs that disagree are not one flaky machine."""
+    stack, machine = tuple(sorted(result.stack.items())), result.gpus_and_driver if result.is_contributed else ""
+    return stack, result.python, result.ran_on.value, result.variant, result.subject, machine
 
 
 def _generation(result: Result) -> tuple[str, str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,6 +15,7 @@ from typing import Any, Optional
 # ruff: noqa: UP045
 
 SHARED, SIMULATED = "shared-gpus", "simulated-gpus"  # the parts of a variant that name its hardware
+CONTRIBUTED = "contributed"  # the part of a variant, and the subfolder, for what people have run on their own GPUs
 PORTABILITY = "portability"  # the measurement, and the subfolder for the results that hold it
 # Arguments that leave out no scenario that counts.
 _LEAVES_OUT_NOTHING = re.compile(r"-m|not timing|--tm-slow|-[vqs]+|-n ?\d*|--numprocesses=?\d*|\d+")
@@ -235,6 +237,16 @@ class Result:
             return Hardware.GPU_SIMULATED
         only_shared = Evidence.GPU_SHARED in evidence and Evidence.GPU not in evidence
         return Hardware.GPU_SHARED if SHARED in self.variant or only_shared else Hardware.GPU
+
+    @property
+    def is_contributed(self) -> bool:
+        return CONTRIBUTED in self.departures
+
+    @property
+    def gpus_and_driver(self) -> str:
+        """Such as "2 NVIDIA A100, driver 550.54". Empty on a CPU."""
+        gpus = [f"{number} {name}" for name, number in Counter(self.hardware.get("gpus", ())).items()]
+        return f"{' and '.join(gpus)}, driver {self.hardware.get('driver') or 'unknown'}" if gpus else ""
 
     @property
     def departures(self) -> set[str]:

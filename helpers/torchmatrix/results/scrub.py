@@ -2,6 +2,7 @@
 
 `without_secrets` removes passwords, keys and tokens, and serves text that stays with its owner, such as the terminal's.
 `scrub` also removes what identifies a machine or a person, and serves results and pages.
+`without_own_names` and `for_the_public` then remove whatever might, for a file that its owner gives away.
 """
 
 from __future__ import annotations
@@ -68,6 +69,19 @@ _TERMINAL_STYLE = re.compile(r"\x1b\[[\d;]*m")  # torch puts bold type in some o
 _ROOTS = re.compile(r".*/(?:site-packages|scenarios|lib/python[\d.]+|(?=torchmatrix/(?:kit|ranks|plugin)/))/?")
 # As names of users or hosts these identify nobody, and as words they are common in tracebacks.
 _ORDINARY = {"root", "user", "runner", "localhost", "test", "tests", "torch", "python", "rank", "main", "model"}
+_LONGEST_IN_PUBLIC = 5_000
+_NOT_IN_PUBLIC = tuple(
+    (re.compile(pattern, re.IGNORECASE), replacement)
+    for pattern, replacement in (
+        (r"[^\t\n -~]", "?"),
+        (r"""(?:<path>|(?<![\w)\]])~[\w.-]*)/[^\s'"`:,;()\[\]]*|(?<![^\s'"`=(\[])/[a-z._][\w./-]*""", "<path>"),
+        (r"<name>(?:\.[\w-]+)+", "<name>"),  # a host's domain
+        (r"(?<![\w.+-])[\w.+-]+@[a-z][\w.-]+", "<name>"),
+        (r"(?<![\w.])(?!127\.)\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)", "<address>"),
+        (r"(?<![\w:])[\da-f]{2,4}(?::[\da-f]{0,4}){2,6}:[\da-f]{1,4}(?![\w:])(?:%\w+)?", "<address>"),  # IPv6, MAC
+        (r"\b[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}\b", "<uuid>"),
+    )
+)
 # Fields of records that hold a name or a digest of ours, which a user's name may equal by chance.
 _NOT_FREE_TEXT = {"id", "versions", "target", "variant", "subject", "known_issue", "features", "modules", "hardware"}
 _NOT_FREE_TEXT |= {"declared", "packages", "extra_pins", "exception", "issue"}
@@ -88,10 +102,7 @@ def scrub(value: T, folders: Iterable[object] = ()) -> T:
 
     `folders` are known to occur in it. Only so can a path be told from its sentence, if it holds a space or a bracket.
     """
-    names = {socket.gethostname(), socket.gethostname().partition(".")[0]}
-    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
-        names.add(getpass.getuser())
-    private = sorted((name for name in names - _ORDINARY if len(name) > 2), key=len, reverse=True)
+    private = [name for name in _own_names() if len(name) > 2]
     pattern = re.compile(rf"(?<![\w-])(?:{'|'.join(map(re.escape, private))})(?![\w-])" if private else "$^.")
     known = {*map(str, folders), os.path.expanduser("~"), tempfile.gettempdir()}
     odd = sorted((folder for folder in known if _ENDS_A_PATH.search(folder)), key=len, reverse=True)
@@ -116,6 +127,27 @@ def scrub(value: T, folders: Iterable[object] = ()) -> T:
         scenarios = tuple(dataclasses.replace(each, id=id_) for each, id_ in zip(cleaned.scenarios, ids))
         cleaned = dataclasses.replace(cleaned, scenarios=scenarios)
     return cast(T, cleaned)
+
+
+def without_own_names(value: T) -> T:
+    """Also in another case, and as a part of a name such as alice-env. One of one or two letters only as a word."""
+    names = [
+        rf"(?<![a-z]){re.escape(name)}(?![a-z])" if len(name) > 2 else rf"(?<![\w-]){re.escape(name)}(?![\w-])"
+        for name in _own_names()
+    ]
+    pattern = re.compile("|".join(names) or "$^.", re.IGNORECASE)
+    return cast(T, in_all_text(value, lambda text: pattern.sub("<name>", text)))
+
+
+def for_the_public(text: str) -> str:
+    """It needs no knowledge of the machine, and changes nothing when it is applied again."""
+    for _ in range(5):  # a removal, or the cut, can uncover the next
+        before, text = text, _anonymous(text[:_LONGEST_IN_PUBLIC])
+        for pattern, replacement in _NOT_IN_PUBLIC:
+            text = pattern.sub(replacement, text)
+        if text == before:
+            return text
+    return "<left out>"
 
 
 def scrub_stored(data: dict[str, Any]) -> bool:
@@ -147,6 +179,14 @@ def in_all_text(value: Any, clean: Callable[[str], str]) -> Any:
     if isinstance(value, (list, tuple)):
         return type(value)(in_all_text(item, clean) for item in value)
     return value
+
+
+def _own_names() -> list[str]:
+    """Of this host and this user, the longest first."""
+    names = {socket.gethostname(), socket.gethostname().partition(".")[0]}
+    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
+        names.add(getpass.getuser())
+    return sorted(names - _ORDINARY - {""}, key=len, reverse=True)
 
 
 def _in_entry(key: object, item: Any, clean: Callable[[str], str]) -> Any:

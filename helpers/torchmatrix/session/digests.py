@@ -16,7 +16,7 @@ from pathlib import Path
 from torchmatrix.base import paths
 
 _RUNS_EVERY_SCENARIO = ("plugin", "ranks")
-_DECIDES_NOTHING = ("known_issues.toml", "regressions.toml", "surface.toml", "*.md", "*.pyc", ".*")
+_DECIDES_NOTHING = ("known_issues.toml", "regressions.toml", "surface.toml", "contributed.txt", "*.md", "*.pyc", ".*")
 
 
 def module_digests(root: Path, modules: Iterable[str], simulated: bool) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import random
 
+from torchmatrix.results.contributed import as_contribution
 from torchmatrix.results.record import Evidence, Outcome, RankFailure, Result, Scenario, Status
 
 FEATURES = ("ddp", "fsdp", "zero", "pipeline", "checkpoints", "trainer", "precision", "data")
@@ -17,6 +18,12 @@ def result(
     versions = {"python": python, "torch": torch, **({"lightning": lightning} if lightning else {})}
     fields = {"lock": "lock", "suite": "suite", "date": f"2026-01-{day:02}T00:00:00Z", **fields}
     return Result(versions, target, Status(status), scenarios, **fields)
+
+
+def contributed(outcome="passed", gpu="NVIDIA A100", **fields):
+    module, hardware = "torch/test_torch_ddp.py", {"gpus": [gpu] * 2, "driver": "550.54"}
+    ran = Scenario(f"{module}::test_a", Outcome(outcome), Evidence.GPU, features=("ddp",))
+    return as_contribution(result(ran, target="gpu-2", hardware=hardware, selection=(module,), **fields))
 
 
 def crowd(stacks, scenarios=150):

@@ -11,9 +11,12 @@ from pathlib import Path
 import pytest
 import yaml
 
+from invented import contributed, result, scenario
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.locks import LockFolder
 from torchmatrix.matrix.selectors import select_cells
+from torchmatrix.results.contributed import contribution_text
+from torchmatrix.results.files import write_result
 
 ROOT = Path(__file__).parents[3]
 # BaseLoader keeps the key "on" as text.
@@ -31,7 +34,7 @@ def test_only_jobs_that_run_no_cell_can_write():
     writers = {name: job for name, job in JOBS.items() if "write" in job["permissions"].values()}
 
     assert all(workflow["permissions"] == {} for workflow in WORKFLOWS.values())
-    assert set(writers) == {"gpu/publish", "update/propose"}
+    assert set(writers) == {"gpu/keep", "gpu/publish", "gpu/renew", "update/propose"}
     assert not re.search("torchmatrix|pip ", json.dumps(writers))
 
 
@@ -193,3 +196,81 @@ def test_the_weekly_update_proposes_new_cells_with_their_results(toy):
     changed = runner.shell("git show --name-only --format=").stdout.split()
     assert len([name for name in changed if name.startswith("results/") and "lightning-1.5.0" in name]) == 2
     assert {"requirements/matrix.toml", "README.md", "docs/grid.svg"} < set(changed) and "intruder" not in changed
+
+
+GIT = "git -c user.name=a -c user.email=a@example.org"
+
+
+@pytest.fixture
+def repository(toy):
+    """A runner in a checkout of main."""
+    runner = Runner(toy, RUNNER_TEMP=str(toy.folder("temp")), GIT_CONFIG_GLOBAL=os.devnull)
+    toy.write_scenario("contributed.txt", "torch/test_torch_ddp.py")
+    assert runner.shell(f"git init -qb main && git add scenarios && {GIT} commit -qm First").returncode == 0
+    return runner
+
+
+def open_a_pull_request(runner, edit):
+    (runner.root / "good.json").write_text(contribution_text(contributed(torch="2.0.0", lightning="1.0.0")))
+    done = runner.shell(
+        f"git switch -qc offer; mkdir -p results/contributed; cd results/contributed; cp ../../good.json a.json\n"
+        f"{edit}\ncd ../..; git add results scenarios; {GIT} commit -qm Offer; git switch -q --detach main\n"
+        f"{GIT} merge -q --no-ff offer -m Merge"
+    )
+    assert done.returncode == 0, done.stdout
+
+
+def test_a_contribution_is_checked_and_shown_by_the_code_of_the_base(repository):
+    open_a_pull_request(repository, "")
+
+    repository.step("contribution/check", "take")
+    assert repository.shell("git diff --exit-code main && test ! -e results").returncode == 0
+    repository.step("contribution/check", "check")
+    assert "2 NVIDIA A100, driver 550.54" in repository.summary.read_text()
+
+    (repository.root / "temp/offered/b.json").write_text(contribution_text(contributed(gpu="/home/carmen/x")))
+    assert "cannot be published" in repository.step("contribution/check", "check", status=2)
+    steps = [step.get("id") or step.get("run", "") for step in JOBS["contribution/check"]["steps"]]
+    assert steps[:2] == ["", "take"] and set(WORKFLOWS["contribution"]["on"]) == {"pull_request"}
+    assert not re.search(r"secrets\.|github\.token", json.dumps(WORKFLOWS["contribution"]))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "echo more >> ../../scenarios/contributed.txt",
+        "ln -s a.json b.json",
+        "cp a.json 'b c.json'",
+        "cp a.json ../b.json",
+        "for n in {1..10}; do cp a.json $n.json; done",
+    ],
+)
+def test_a_contribution_changes_nothing_else(repository, edit):
+    open_a_pull_request(repository, edit)
+
+    assert "changes nothing else" in repository.step("contribution/check", "take", status=1)
+
+
+def test_a_gpus_results_are_kept_in_a_branch_from_run_to_run(repository):
+    root, on_gpus = repository.root, {"target": "gpu-2", "lightning": "1.0.0"}
+    repository.env["BASH_FUNC_gh%%"] = "() { :; }"
+    assert repository.shell("git clone -q --bare . remote.git && git remote add origin remote.git").returncode == 0
+
+    def keep(earlier, status=0):
+        repository.step("gpu/keep", "commit", EARLIER=earlier, GITHUB_RUN_ID=f"7{status}")
+        repository.step("gpu/keep", "push", status)
+        repository.shell("git switch -q main && git branch -qD kept && git fetch -q")
+
+    for torch in ("1.0.0", "2.0.0"):
+        repository.shell("rm -rf results shards earlier output temp/kept")
+        write_result(result(scenario(evidence="gpu"), torch=torch, **on_gpus), root / "shards")
+        repository.step("gpu/report", "earlier")
+        repository.step("gpu/report", "merge")
+        shutil.copytree(root / "results", root / "temp/kept")
+        (root / "temp/kept/intruder.sh").touch()
+        keep(repository.outputs()["commit"])
+    keep(repository.outputs()["commit"], status=1)  # a job of an older run, started again, undoes nothing
+
+    kept = repository.shell("git -C remote.git ls-tree --name-only gpu-results").stdout.split()
+    assert kept == [f"torch-{torch}_lightning-1.0.0_py3.10_gpu-2.json" for torch in ("1.0.0", "2.0.0")]
+    assert "2 cells measured on GPU" in repository.summary.read_text()
