@@ -118,7 +118,6 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     permissions:
-      actions: read # to fetch the results of earlier runs
       contents: read
     env:
       SELECTORS: ${{ needs.plan.outputs.selectors }}
@@ -127,9 +126,12 @@ jobs:
     outputs:
       complete: ${{ steps.check.outcome == 'success' && steps.site.outcome == 'success' }}
       site: ${{ env.SITE }}
+      merged: ${{ steps.merged.outcome == 'success' }}
+      earlier: ${{ steps.earlier.outputs.commit }}
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
+          fetch-depth: 0 # for the branch gpu-results
           persist-credentials: false
       - uses: actions/setup-python@e797f83bcb11b83ae66e0230d6156d7c80228e7c # v6.0.0
         with:
@@ -145,18 +147,15 @@ jobs:
         run: |
           read -ra selectors <<< "$SELECTORS"
           torchmatrix plan --shards "$SHARDS" --check shards -- "$TARGET" "${selectors[@]}" | tee -a "$GITHUB_STEP_SUMMARY"
-      - name: Fetch the results of earlier runs on main
+      - name: Take in the results of earlier runs
         id: earlier
         if: ${{ !cancelled() }}
-        env:
-          GH_TOKEN: ${{ github.token }}
-        # A fork's pull request can upload an artifact of this name, also from a branch called main.
         run: |
-          run=$(gh api "repos/$GITHUB_REPOSITORY/actions/artifacts?name=gpu-results&per_page=100" --jq '
-            [.artifacts[] | select(.expired | not)] | sort_by(.created_at) | map(.workflow_run
-              | select(.head_branch == "main" and .head_repository_id == .repository_id)) | last | .id // empty')
-          if [[ -n "$run" ]]; then
-            gh run download "$run" --name gpu-results --dir earlier
+          commit=$(git for-each-ref --format='%(objectname)' refs/remotes/origin/gpu-results)
+          echo "commit=$commit" >> "$GITHUB_OUTPUT"
+          if [[ -n "$commit" ]]; then
+            mkdir earlier
+            git archive "$commit" | tar --extract --directory earlier
             torchmatrix merge earlier --into results
           fi
       - name: Merge with the published results, and write the report
@@ -166,21 +165,75 @@ jobs:
           torchmatrix merge shards --into results --brief
           torchmatrix report results --out site
           cat site/report.md >> "$GITHUB_STEP_SUMMARY"
-      - name: Keep the results for the next run
-        id: keep
+      - name: Hand the results to the job that keeps them
+        id: merged
         uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         if: ${{ !cancelled() && steps.earlier.outcome == 'success' && steps.merge.outcome == 'success' }}
         with:
           name: gpu-results
-          path: results/*_gpu-*.json
+          path: |
+            results/*_gpu-*.json
+            !results/*_simulated-gpus*
+          if-no-files-found: error
           overwrite: true
       - uses: actions/upload-pages-artifact@fc324d3547104276b827a68afc52ff2a11cc49c9 # v5.0.0
         id: site
-        if: ${{ !cancelled() && steps.keep.outcome == 'success' }}
+        if: ${{ !cancelled() && steps.merged.outcome == 'success' }}
         with:
           name: ${{ env.SITE }}
           path: site
           retention-days: 30 # as long as GitHub allows a re-run
+
+  # An artifact expires, and a commit does not. This job can write, so it runs none of the project's or the cells' code.
+  keep:
+    name: Keep the results in the branch gpu-results
+    needs: report
+    if: ${{ !cancelled() && needs.report.outputs.merged == 'true' && github.ref == 'refs/heads/main' }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    permissions:
+      contents: write # to push the branch
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        with:
+          name: gpu-results
+          path: ${{ runner.temp }}/kept
+      - name: Commit the result files, and nothing else
+        id: commit
+        env:
+          EARLIER: ${{ needs.report.outputs.earlier }}
+        # On top of the commit that they were merged with, so that the push fails if a later run has been kept since.
+        run: |
+          git switch --quiet --orphan kept
+          if [[ -n "$EARLIER" ]]; then git reset --soft "$EARLIER"; fi
+          cp "$RUNNER_TEMP"/kept/torch-*_gpu-*.json .
+          git add torch-*_gpu-*.json
+          git -c user.name='github-actions[bot]' -c user.email='41898282+github-actions[bot]@users.noreply.github.com' \
+            commit --quiet --allow-empty --message "Keep the results of run $GITHUB_RUN_ID"
+      - name: Push
+        id: push
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          gh auth setup-git
+          git push origin HEAD:refs/heads/gpu-results
+
+  # GitHub disables a public repository's schedules after 60 days without activity. See docs/runners.md.
+  renew:
+    name: Keep the schedule on
+    if: github.event_name == 'schedule' && vars.GPU_RUNNER != ''
+    runs-on: ubuntu-24.04
+    timeout-minutes: 5
+    permissions:
+      actions: write # to enable this workflow
+    steps:
+      - env:
+          GH_TOKEN: ${{ github.token }}
+        run: gh api --method PUT "repos/$GITHUB_REPOSITORY/actions/workflows/gpu.yml/enable"
 
   publish:
     name: Publish to Pages
