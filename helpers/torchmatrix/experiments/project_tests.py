@@ -45,9 +45,9 @@ _MOST_TRIED = 24  # cells at each end, in search of one with which the project's
 
 
 def declared_ranges(matrix: Matrix, project: Declared) -> dict[str, str]:
-    """For torch and each library that the project itself depends on."""
+    """For torch and each library that the project itself depends on. A sparse one is left to its own requirements."""
     ranges: dict[str, str] = {}
-    for text in (text for text in project.requirements if name_of(text) in ("torch", *matrix.distributions)):
+    for text in (text for text in project.requirements if name_of(text) in matrix.subjects):
         requirement, name = Requirement(text), name_of(text)
         if not requirement.marker or requirement.marker.evaluate(
             {"python_version": "3.10", "python_full_version": "3.10.99"}

@@ -251,3 +251,32 @@ def test_a_package_that_came_along_and_is_never_imported_breaks_nothing(ask):
     answer = ask.check(f"torch==2.1.2 colossalai==0.4.0 {OLD_PINS}", "--python=3.10")
 
     assert answer.install["versions"]["peft"] >= "0.14" and answer.verdict == "works"
+
+
+@pytest.mark.parametrize(
+    "stack",
+    [
+        "torch==2.5.1 transformers==4.10.0",  # older than every cell and probe
+        "torch==2.8.0 transformers==4.40.1 accelerate==0.31.0",  # in a series that has no cell
+        "torch==2.5.1 transformers==4.44.0.dev0",
+        "torch==2.5.1 git+https://github.com/huggingface/transformers.git",
+    ],
+)
+def test_a_release_of_transformers_that_never_ran_is_no_doubt(ask, stack):
+    answer = ask.check(stack)
+
+    assert (answer.verdict, answer.doubts) == ("works", [])
+
+
+def test_a_release_of_transformers_that_never_ran_has_the_caveats_of_its_range(ask):
+    answer = ask.check("torch==2.8.0 transformers==4.40.1")
+
+    assert answer.basis == "expected"
+    assert "transformers-random-state-refused" in [each["known_issue"] for each in answer.caveats]
+
+
+@pytest.mark.parametrize(("accelerate", "basis"), [("1.3.0", "measured"), ("1.6.0", "expected")])
+def test_transformers_was_measured_with_one_accelerate_and_asks_for_none(ask, accelerate, basis):
+    answer = ask.check(f"torch==2.13.0 transformers==4.49.0 accelerate=={accelerate}")
+
+    assert (answer.verdict, answer.basis, answer.mend) == ("works", basis, None)

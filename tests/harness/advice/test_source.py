@@ -150,3 +150,29 @@ def test_a_mend_never_goes_back_to_a_release_whose_names_were_not_read(ask):
     frozen = "torch==2.5.1 transformers==5.2.0 tokenizers==0.22.2 huggingface-hub==1.4.1 filelock==3.20.0"
 
     assert "transformers==4.50.3" in ask.check(frozen, "--source", "train.py").mend["changes"]
+
+
+@pytest.mark.parametrize(
+    ("version", "issue", "meets", "avoids", "applies"),
+    [
+        ("4.45.2", "data-seed-ignored", "data_seed=1", "seed=1", "yes"),
+        (
+            "4.45.2",
+            "accumulation-averages-batches",
+            "gradient_accumulation_steps=4",
+            "gradient_accumulation_steps=1",
+            "maybe",
+        ),
+        ("4.50.3", "logs-the-next-rate", "warmup_steps=9", "lr_scheduler_type='constant'", "maybe"),
+    ],
+)
+def test_a_fault_of_trainer_is_found_by_its_arguments(ask, version, issue, meets, avoids, applies):
+    found = []
+    for argument in (meets, avoids):
+        ask.write("train.py", f"from transformers import TrainingArguments\nTrainingArguments('out', {argument})")
+        answer = ask.check(f"torch==2.5.1 transformers=={version}", "--source", "train.py")
+        found += [
+            f["applies"] for f in (*answer.problems, *answer.caveats) if f["known_issue"] == f"transformers-{issue}"
+        ]
+
+    assert found == [applies, "no"]

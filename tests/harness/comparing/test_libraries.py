@@ -76,13 +76,15 @@ def test_zero_takes_one_step_for_all_its_groups(compare, tmp_path):
 
 @pytest.mark.weekly
 @pytest.mark.parametrize(
-    ("torch", "old", "new", "dtype", "clue"),
+    ("torch", "old", "new", "dtype", "clue", "cause"),
     [
-        ("2.1.2", "4.45.2", "4.46.3", "float32", "num_items_in_batch"),
-        ("2.13.0", "4.57.6", "5.0.0", "bfloat16", "float32 in OLD, and bfloat16 in NEW"),
+        ("2.1.2", "4.45.2", "4.46.3", "float32", "num_items_in_batch", "transformers-accumulation-averages-batches"),
+        ("2.13.0", "4.57.6", "5.0.0", "bfloat16", "float32 in OLD, and bfloat16 in NEW", None),
     ],
 )
-def test_an_upgrade_of_transformers_gets_the_clue_that_solves_it(compare, tmp_path, torch, old, new, dtype, clue):
+def test_an_upgrade_of_transformers_gets_the_clue_that_solves_it(
+    compare, tmp_path, torch, old, new, dtype, clue, cause
+):
     (tmp_path / "train.py").write_text(TRAINER)
     for version in (old, new):
         others = "numpy<2\naccelerate==1.0.1\n" if torch == "2.1.2" else "accelerate\n"
@@ -91,3 +93,4 @@ def test_an_upgrade_of_transformers_gets_the_clue_that_solves_it(compare, tmp_pa
     status, answer = compare("--", "python", "train.py", dtype, sides=[f"{old}.txt", f"{new}.txt"])
 
     assert status == 1 and clue in " ".join(answer["summary"]), answer["summary"]
+    assert cause is None or answer["known_issues"][0] == cause

@@ -70,3 +70,10 @@ def test_the_projects_own_files_load():
 
     assert all(issue.cause and issue.workaround for issue in load_known_issues(matrix))
     assert len(matrix.cells) >= len(matrix.torch) * (1 + sum(len(each.versions) for each in matrix.libraries.values()))
+
+
+def test_the_scenarios_pins_are_no_advice_and_give_way_to_a_cell_that_names_one():
+    matrix, stack = load_matrix(), {"torch": "2.13.0", "transformers": "4.45.2"}
+
+    assert (matrix.scenario_pins(stack), matrix.extra_pins(stack)) == (["accelerate<1.1", "peft<0.14"], [])
+    assert matrix.scenario_pins({**stack, "accelerate": "1.16.0"}) == []

@@ -194,7 +194,7 @@ def _linked(session: Session, cell: Cell, whole: WholeList) -> Additions:
 def _settled(session: Session, file: str, python: str, wanted: list[str]) -> tuple[Cell, list[str]]:
     matrix, resolver = session.matrix, session.resolver
     exact, named = _exact(wanted), set(map(name_of, wanted))
-    libraries = named & {*matrix.distributions}
+    libraries = named & {*matrix.subjects}  # a sparse one stays a requirement, and so brings no pins of its scenarios
     found = exact if {"torch", *libraries} <= exact.keys() else resolver.whole(python, wanted).versions
     if "torch" not in found:
         raise BadInput(f"{file} names no torch, and nothing in it needs one. Add the torch that you use.")
