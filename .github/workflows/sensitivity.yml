@@ -65,3 +65,20 @@ jobs:
           python-version: "3.11"
       - run: pip install nox
       - run: nox -s tests -- -m weekly
+
+  slurm:
+    name: On a SLURM with two nodes
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@e797f83bcb11b83ae66e0230d6156d7c80228e7c # v6.0.0
+        with:
+          python-version: "3.11"
+      - run: pip install nox
+      - run: sudo apt-get update
+      - run: sudo env "PATH=$PATH" nox -s slurm
