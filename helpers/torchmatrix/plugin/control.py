@@ -12,6 +12,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from torchmatrix.machine.allocation import find_allocation
 from torchmatrix.ranks.world import World
 
 _HAS_GROUPS = hasattr(dist, "init_process_group")  # a build without them is still held to the rest
@@ -22,7 +23,9 @@ _SHARED_MEMORY, _DISK, _ADDRESS_SPACE, _OPEN_FILES = 16 << 20, 64 << 20, 2 << 30
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "ranks" in metafunc.fixturenames:
         count = min(2, metafunc.config.option.tm_max_ranks or 2)
-        metafunc.parametrize("ranks", [pytest.param(count, marks=pytest.mark.ranks(count, init=_HAS_GROUPS))])
+        spread = {1, count} if find_allocation() else {1}  # the hosts' network is part of the machine
+        marks = (pytest.mark.ranks(count, init=_HAS_GROUPS, nodes=nodes) for nodes in spread)
+        metafunc.parametrize("ranks", [pytest.param(count, marks=mark) for mark in marks])
 
 
 def test_ranks_start_and_sum(world: World, ranks: int) -> None:

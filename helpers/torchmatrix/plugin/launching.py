@@ -20,7 +20,7 @@ from torchmatrix.plugin.calling import CallingTest
 from torchmatrix.plugin.debugging import HAD_RANKS, PostMortems, terminal_of
 from torchmatrix.plugin.machine import Machine
 from torchmatrix.plugin.runif import asked
-from torchmatrix.ranks import calling, covering, fixtures, pytest_internals, variables, warned
+from torchmatrix.ranks import calling, covering, fixtures, hosts, pytest_internals, variables, warned
 from torchmatrix.ranks.diagnosis import Diagnosis, diagnose
 from torchmatrix.ranks.job import Job, Launcher, Plan, PytestOrders
 from torchmatrix.ranks.leases import lease_port
@@ -58,6 +58,7 @@ class Launching:
                 if plan and isinstance(item, pytest.Function) and item.cls:
                     item.stash[_ATTRIBUTES] = fixtures.attributes_of(item)
         if plans and not self._config.option.collectonly:
+            hosts.share_temporary_folders(plans)
             forked = [plan for plan in plans if plan.launcher is Launcher.FORK]
             with_torch = any(plan.init or "torch" in sys.modules for plan in forked)
             self._torch_preload = TORCH_PRELOAD if with_torch else ()
@@ -115,7 +116,7 @@ class Launching:
         __tracebackhide__ = True
         count = planning.gpus_for(item, plan, self._machine)
         try:
-            with self._machine.lease(count) as gpus, lease_port() as port:
+            with self._machine.lease(0 if hosts.allocation_for(plan) else count) as gpus, lease_port() as port:
                 seen = self._launch(item, plan, gpus, port, self._orders(item, example, debug), answer)
         except (ServerLost, OSError) as error:
             verdicts.conclude(item, Diagnosis(Outcome.ERROR, f"cannot run the ranks: {error}"), None, [])
@@ -152,8 +153,12 @@ class Launching:
             coverage["context"] = f"{item.nodeid}|run"
         job = Job.in_folder_of(server.folder, plan, len(gpus), port, variables.for_ranks(gpus, port))
         job = dataclasses.replace(job, started_in=config.invocation_params.dir, test=test, coverage=coverage)
+        live_output = config.getoption("capture", "no") == "no"
         try:
-            return Supervisor(job, server, config.getoption("capture", "no") == "no", terminal_of(config), answer).run()
+            if allocation := hosts.allocation_for(plan):
+                job = dataclasses.replace(job, gpus=planning.gpus_for(item, plan, self._machine))
+                return hosts.run_on_hosts(job, allocation, live_output, answer)
+            return Supervisor(job, server, live_output, terminal_of(config), answer).run()
         finally:
             shutil.rmtree(job.folder, ignore_errors=True)
 

@@ -79,6 +79,7 @@ class Job:
     sys_path: tuple[str, ...]
     test: PytestOrders | None = None  # None for run_ranks
     coverage: Mapping[str, Any] = field(default_factory=dict)  # coverage.py's options, if it runs
+    store: str = ""  # where ranks on several hosts meet, as a URL
 
     @staticmethod
     def in_folder_of(server: Path, plan: Plan, gpus: int, port: int, environ: Mapping[str, str]) -> Job:

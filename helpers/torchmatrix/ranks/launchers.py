@@ -61,7 +61,11 @@ def commands(job: Job) -> list[tuple[list[str], Mapping[str, str]]]:
     environ = {**job.environ, "TMPDIR": str(job.folder), "OMPI_MCA_btl_sm_backing_directory": str(job.folder)}
     if job.plan.launcher is Launcher.TORCHRUN:
         torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc_per_node={job.plan.per_node}"]
-        torchrun += [f"--nnodes={job.plan.nodes}", "--master_addr=127.0.0.1", f"--master_port={job.port}"]
+        torchrun += [
+            f"--nnodes={job.plan.nodes}",
+            f"--master_addr={environ['MASTER_ADDR']}",
+            f"--master_port={job.port}",
+        ]
         return [
             ([*torchrun, f"--node_rank={node}", *entry], {**environ, **job.node_variables(node)})
             for node in range(job.plan.nodes)

@@ -86,6 +86,10 @@ class ForkServer:
         job.save()
         self.wire.send("start", folder=str(job.folder))
 
+    def signal(self, pid: int, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
     def sweep(self) -> None:
         """Returns when the test's last process is gone, and with it its GPU memory."""
         self.wire.send("sweep")

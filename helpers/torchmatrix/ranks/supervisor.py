@@ -11,7 +11,7 @@ import socket
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from torchmatrix.machine.clock import TICK, RunningClock
 from torchmatrix.ranks import covering
@@ -19,7 +19,6 @@ from torchmatrix.ranks.debugging import Prompts, Terminal
 from torchmatrix.ranks.ending import Ending, EndingKind, describe_exit
 from torchmatrix.ranks.job import Job
 from torchmatrix.ranks.output import RankOutput
-from torchmatrix.ranks.server import ForkServer
 from torchmatrix.ranks.stacks import STACK_SIGNAL
 from torchmatrix.ranks.warned import Warned
 from torchmatrix.ranks.wire import Message, Wire
@@ -64,13 +63,25 @@ class Observed:
     quit: bool = False  # the user has quit a debugger
 
 
+class RankStarter(Protocol):
+    """The fork server, or several hosts."""
+
+    wire: Wire
+
+    def start(self, job: Job) -> None: ...
+
+    def signal(self, pid: int, number: int) -> None: ...
+
+    def sweep(self) -> None: ...
+
+
 class _Quit(Exception):
     pass
 
 
 class Supervisor:
     def __init__(
-        self, job: Job, server: ForkServer, live_output: bool, terminal: Terminal | None, answer: Answer | None = None
+        self, job: Job, server: RankStarter, live_output: bool, terminal: Terminal | None, answer: Answer | None = None
     ) -> None:
         self._prompts, self._answer = Prompts(terminal), answer
         self._job = job
@@ -124,7 +135,7 @@ class Supervisor:
                 if skipped and time.time() - skipped.at > _FOR_OTHER_SKIPS / 2:
                     self._release(state)
                     if self._wait(lambda: state.teardown is not None, _FOR_TEARDOWN_AFTER_FAILURE):  # noqa: B023
-                        self._signal(state, signal.SIGKILL)
+                        self._server.signal(state.pid, signal.SIGKILL)
 
     def _await_teardown(self) -> None:
         clean = self._ended() and not self._troubled()
@@ -178,7 +189,7 @@ class Supervisor:
         """faulthandler writes them from a signal handler, so they come even from a rank that holds the GIL."""
         pending = [state for state in states if state.pid]
         for state in pending:
-            self._signal(state, STACK_SIGNAL)
+            self._server.signal(state.pid, STACK_SIGNAL)
         deadline = self._clock.now() + (0.25 if self._troubled() else 2)
         while pending and self._clock.now() < deadline:
             time.sleep(0.02)
@@ -190,11 +201,6 @@ class Supervisor:
     def _read_stack(self, state: RankState) -> str:
         path = self._job.stack_file(state.rank)
         return path.read_text(errors="replace") if path.exists() else ""
-
-    @staticmethod
-    def _signal(state: RankState, number: int) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(state.pid, number)
 
     def _launch_log(self) -> str:
         log = self._job.launch_log

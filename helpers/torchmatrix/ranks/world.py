@@ -51,7 +51,7 @@ def start_process_group(job: Job, world: World) -> None:
     if world.gpus:
         torch.cuda.set_device(world.device)
     # A file store leaves MASTER_PORT free for the test. Under torchrun, that port is the agent's own store.
-    method = "env://" if job.plan.launcher is Launcher.TORCHRUN else f"file://{job.folder / 'store'}"
+    method = "env://" if job.plan.launcher is Launcher.TORCHRUN else job.store or f"file://{job.folder / 'store'}"
     # The supervisor keeps the deadline: it reports a hang with stacks, and waits while a rank is in the debugger.
     timeout = datetime.timedelta(days=7)
     dist.init_process_group(world.backend, method, timeout, rank=world.rank, world_size=world.size)

@@ -20,6 +20,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
+from torchmatrix.machine.allocation import find_allocation
 from torchmatrix.results.record import Result
 
 T = TypeVar("T")
@@ -184,6 +185,7 @@ def in_all_text(value: Any, clean: Callable[[str], str]) -> Any:
 def _own_names() -> list[str]:
     """Of this host and this user, the longest first."""
     names = {socket.gethostname(), socket.gethostname().partition(".")[0]}
+    names.update(allocation.hosts if (allocation := find_allocation()) else ())
     with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
         names.add(getpass.getuser())
     return sorted(names - _ORDINARY - {""}, key=len, reverse=True)

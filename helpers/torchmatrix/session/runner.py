@@ -18,8 +18,10 @@ from torchmatrix.environments.cache import Cache
 from torchmatrix.environments.compiler import simulated_gpu_libraries
 from torchmatrix.environments.indexes import torch_build_arguments
 from torchmatrix.environments.resolver import Resolver
+from torchmatrix.environments.scratch import scratch_folder
 from torchmatrix.inject.gpus import served, with_simulated_gpus
 from torchmatrix.inject.hooks import with_hook
+from torchmatrix.machine.allocation import find_allocation
 from torchmatrix.machine.installed import LIBRARIES, require_served_torch
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix, load_matrix
@@ -121,11 +123,16 @@ class Session:
         self, python: Path, only_listed: bool, code: UsersCode | None
     ) -> Iterator[tuple[dict[str, str], Path]]:
         """A job's variables, and a folder that is removed after it."""
-        setup = self.setup
-        with tempfile.TemporaryDirectory(prefix="torchmatrix-", dir=short_temporary_folder()) as work:
+        setup, allocation = self.setup, find_allocation()
+        with (
+            scratch_folder(self.cache)  # which ranks on other hosts see too
+            if allocation
+            else tempfile.TemporaryDirectory(prefix="torchmatrix-", dir=short_temporary_folder())
+        ) as work:
             here = setup.here or bool(code and code.own_environment)
             environ = cell_variables(python, Path(work), here=here, only_listed=only_listed, also=setup.pass_env)
             environ[LIBRARIES] = " ".join(",".join(library.imports) for library in self.matrix.libraries.values())
+            environ.update(allocation.variables if allocation else {})
             yield self.with_its_gpus(environ), Path(work)
 
     def with_its_gpus(self, environ: Mapping[str, str]) -> dict[str, str]:
