@@ -72,13 +72,13 @@ jobs:
     timeout-minutes: 60
     permissions:
       contents: read
+    container:
+      image: python:3.11-bookworm # for Debian 12's SLURM
+      options: --privileged # for network namespaces
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
           persist-credentials: false
-      - uses: actions/setup-python@e797f83bcb11b83ae66e0230d6156d7c80228e7c # v6.0.0
-        with:
-          python-version: "3.11"
+      - run: apt-get update && apt-get install --yes --no-install-recommends iproute2
       - run: pip install nox
-      - run: sudo apt-get update
-      - run: sudo env "PATH=$PATH" nox -s slurm
+      - run: nox -s slurm

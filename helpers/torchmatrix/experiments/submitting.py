@@ -1,7 +1,4 @@
-"""Cells as SLURM jobs. This machine installs them and keeps their results, and a job only measures.
-
-A job is `python -m torchmatrix.experiments.submitting FILE`, where FILE holds a function to call.
-"""
+"""Cells as SLURM jobs. This machine installs them and keeps their results, and a job only measures."""
 
 from __future__ import annotations
 
@@ -14,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 from torchmatrix.base.errors import BadInput, MachineFault, TorchmatrixError, Uninstallable
 from torchmatrix.base.listener import Listener
@@ -28,6 +25,8 @@ from torchmatrix.session.runner import Session
 from torchmatrix.session.slurm import Task, TaskEnding
 
 Measure = Callable[[Listener], tuple[Result, str]]  # pickled, and called in a job. It gives a result and a note
+# Without the current folder on the path, where a module of the user's could hide one that torchmatrix needs.
+_JOB = f"import sys; sys.path[:] = filter(None, sys.path); from {__name__} import job; job()"
 
 
 class Work(Protocol):
@@ -100,7 +99,7 @@ class _Rounds:
         session, cells, tasks = self._session, list(ready), []
         for index, cell in enumerate(cells):
             (folder / str(index)).write_bytes(pickle.dumps(ready[cell]))
-            tasks.append(Task(str(cell), [sys.executable, "-m", __name__, folder / str(index)]))
+            tasks.append(Task(str(cell), [sys.executable, "-c", _JOB, folder / str(index)]))
         assert session.slurm
         with (
             session.listener.working_on(f"{len(cells)} job{'s' * (len(cells) > 1)} on SLURM"),
@@ -141,10 +140,10 @@ class _Log(Listener):
             os.write(1, f"{message}\n".encode())
 
 
-def _job(file: Path) -> int:
+def job() -> NoReturn:
+    """Calls the `Measure` in the file that the command line names, and writes the answer beside it."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    status = 0
+    file, status = Path(sys.argv[1]), 0
     try:
         answer = _Answer(*pickle.loads(file.read_bytes())(_Log()))
     except TorchmatrixError as error:
@@ -156,10 +155,4 @@ def _job(file: Path) -> int:
     draft = file.with_suffix(".draft")
     draft.write_bytes(pickle.dumps(answer))
     draft.replace(file.with_suffix(".out"))
-    return status
-
-
-if __name__ == "__main__":
-    from torchmatrix.experiments.submitting import _job as job  # so that an answer is pickled under this name
-
-    sys.exit(job(Path(sys.argv[1])))
+    sys.exit(status)

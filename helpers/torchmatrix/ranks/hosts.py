@@ -35,6 +35,7 @@ from torchmatrix.ranks.wire import Message, Wire, attach
 
 _FIRST_WORD_SECONDS = 120  # for SLURM to start a step, and Python to start from a network disk
 _LEAVING_SECONDS = 10
+_DOWN_OR_CUT = "the host is down, or the link to it is cut"  # from outside, the two look the same
 _NO_PID = 1 << 23  # above any on Linux. With its rank added, it stands for a rank's, which means nothing on this host
 # One task, which shares all that the job has on that host, whatever else runs there.
 _SRUN = ("srun", "--overlap", "--nodes=1", "--ntasks=1", "--cpu-bind=none", "--mpi=none", "--export=ALL", "--quiet")
@@ -172,7 +173,7 @@ class Hosts:
             if node.wire in readable:
                 self._hear(node)
             elif self._clock.now() > node.silent_at:
-                _lost[node.host] = f"{node} stopped answering: the host is down, or the link to it is cut"
+                _lost[node.host] = f"{node} stopped answering: {_DOWN_OR_CUT}"
                 self._fail(_lost[node.host])
 
     def _hear(self, node: _Node) -> None:
@@ -201,7 +202,7 @@ class Hosts:
         elif event == "swept":
             node.swept = True
             if message["unreached"] is not None:
-                self._fail(f"the link from {node} to {self._nodes[message['unreached']]} is cut")
+                self._fail(f"{node} cannot reach {self._nodes[message['unreached']]}: {_DOWN_OR_CUT}")
 
     def _pass_on(self, rank: int, message: Message) -> None:
         if self._sweeping:  # nobody listens any more

@@ -15,7 +15,7 @@ from torchmatrix.base import paths
 
 def pytest_configure():
     if os.geteuid() or not all(map(shutil.which, ("apt-get", "ip", "unshare"))):
-        raise pytest.UsageError("The test cluster needs root, on Debian or Ubuntu with iproute2. Use sudo.")
+        raise pytest.UsageError("The test cluster needs root, on Debian with iproute2. Use sudo.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the cluster is stopped
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from inner_pytest import InnerPytest, eventually, fake_gpus
 from local_slurm import NODES
-from own_code import processes_with
+from own_code import processes_with, torchmatrix
 from toy_project import GOOD
 
 
@@ -93,7 +93,6 @@ def test_a_rank_on_another_host_is_reported_as_one_here_is(slurm, tmp_path):
     assert nothing_is_left_on(slurm, *NODES)
 
 
-# Its timeout passes before a silent host is given up, so at first it looks hung.
 WAITS = """
 import os, pathlib, subprocess, time, pytest
 
@@ -107,11 +106,11 @@ def test_waits(world):
 def test_here():
     pass
 """
-SILENT = "node 1 (birch) stopped answering: the host is down, or the link to it is cut"
+# A timeout of 10 s passes before a silent host is given up, so at first the test looks hung.
 FAULTS = {
     "dead-host": (lambda slurm: slurm.kill("birch"), 600, "node 1 (birch) "),
-    "cut-link": (lambda slurm: slurm.cut("birch"), 10, SILENT),
-    "parted-nodes": (lambda slurm: slurm.part_the_nodes(), 10, "the link from node "),
+    "cut-link": (lambda slurm: slurm.cut("birch"), 10, "node 1 (birch)"),
+    "parted-nodes": (lambda slurm: slurm.part_the_nodes(), 10, " cannot reach node "),
     "cancelled": (lambda slurm: slurm("scancel", "--user=root"), 600, "was lost: its SLURM step has ended"),
 }
 
@@ -195,3 +194,16 @@ def test_a_cells_job_of_two_nodes_uses_both_and_its_result_names_neither(slurm, 
     assert (done.returncode, scenario["outcome"]) == (1, "failed"), done.stdout
     assert "rank 1: AssertionError: wrong on <name>" in scenario["reason"]
     assert not any(node in json.dumps(toy.results()) for node in NODES)
+
+
+def test_lightnings_scenarios_of_several_nodes_pass_on_real_hosts(slurm, tmp_path):
+    cell = ("cpu-2", "torch=2.1.2", "lightning=2.1.4", "lightning/test_several_nodes.py", "-n0")
+
+    def steps_on_birch():
+        return (slurm.root / "birch.log").read_text().count("launch task")
+
+    before = steps_on_birch()
+    done = torchmatrix(tmp_path, "run", *cell, "--slurm", "--sbatch=--nodes=2", PATH=slurm.path)
+
+    assert done.returncode == 0 and "4 passed" in done.stdout, done.stdout
+    assert steps_on_birch() == before + 4
