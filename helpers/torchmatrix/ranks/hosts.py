@@ -157,7 +157,7 @@ class Hosts:
         try:
             while not (self.fault or done()):
                 self._relay_once()
-        except OSError as error:
+        except (OSError, ValueError) as error:  # the latter where Ctrl-C has closed the links
             self._fail(f"cannot follow the ranks on other hosts: {error}")
 
     def _relay_once(self) -> None:
