@@ -56,9 +56,8 @@ class Expecter:
         if sparse := next((name for name in stack if name in libraries and libraries[name].sparse), None):
             rest = {name: version for name, version in stack.items() if name != sparse}
             pair = {"torch": stack["torch"], sparse: stack[sparse]}
-            if (
-                own := self.measured(pair, runs := exact if pair == stack else self.best(pair))
-            ).verdict is Verdict.UNKNOWN:
+            runs = exact if pair == stack else self.best(pair)
+            if (own := self.measured(pair, runs)).verdict is Verdict.UNKNOWN:
                 own = self._expected(pair, python, runs)
             return [*self.parts(rest, python, self.best(rest)), *([own] if own.cells or own.probed else [])]
         if len(stack) <= 2:

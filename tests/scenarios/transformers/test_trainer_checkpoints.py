@@ -45,9 +45,9 @@ def with_adapters():
 
 @pytest.fixture
 def _numbered_cpu(world, record_property):
-    """A stand-in: torch.load takes cpu:0, to which Trainer maps the optimizer's state, as it takes cuda:0."""
+    """A stand-in: torch.load takes cpu:N, to which Trainer maps the optimizer's state, as it takes cuda:N."""
     if world.size > 1 and begin_stand_in(world, record_property, "transformers"):
-        torch.serialization.register_package(11, lambda _: None, lambda data, place: data if place == "cpu:0" else None)
+        torch.serialization.register_package(11, lambda _: None, lambda data, place: data if "cpu:" in place else None)
 
 
 def assert_resumes(world, make_model, step, accumulate=1):
