@@ -17,7 +17,7 @@ from torchmatrix.report.titles import title_of
 from torchmatrix.results.drift import Agreement
 from torchmatrix.results.record import Evidence, Hardware
 
-MOST_FINDINGS = 12
+MOST_FINDINGS = 13
 _MOST_ROWS = 2  # named in one finding
 _MOST_LIBRARIES = 3  # whose silently wrong results get a finding
 _MOST_ISSUES = 2  # named for each
