@@ -17,29 +17,8 @@ from typing import Any
 
 import pytest
 
+from torchmatrix.kit.signatures import Part, parts_named
 from torchmatrix.results.files import write_atomically
-
-_EMPTY = inspect.Parameter.empty
-
-
-@dataclass(frozen=True)
-class _Part:
-    """A class, or a method."""
-
-    name: str
-    owner: type
-    method: str
-
-    @functools.cached_property
-    def signature(self) -> inspect.Signature:
-        return inspect.signature(getattr(self.owner, self.method))
-
-    @property
-    def defaults(self) -> dict[str, Any]:
-        """An argument with no default is part of using it at all, and no option."""
-        public = (each for each in self.signature.parameters.values() if not each.name.startswith("_"))
-        return {each.name: each.default for each in public if each.default is not _EMPTY}
-
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--surface", type=Path, metavar="FOLDER", help="note which options each scenario sets")
@@ -62,7 +41,7 @@ def _noted_options(
         monkeypatch.setattr(part.owner, part.method, noting)
 
 
-def _noting(part: _Part, used: list[str]) -> Callable[..., Any]:
+def _noting(part: Part, used: list[str]) -> Callable[..., Any]:
     original, defaults = getattr(part.owner, part.method), part.defaults
     library = part.owner.__module__.partition(".")[0]
 
@@ -85,18 +64,6 @@ def _differs(value: Any, default: Any) -> bool:
 
 
 @functools.cache
-def _parts(folder: Path) -> list[_Part]:
+def _parts(folder: Path) -> list[Part]:
     names = json.loads((folder / "parts.json").read_text(encoding="utf-8"))
-    return [part for name in names for part in _named(name)]
-
-
-def _named(name: str) -> Iterator[_Part]:
-    """A last part such as * or *Sampler stands for each public class of the module that it fits."""
-    holder, _, last = name.rpartition(".")
-    owner = pkgutil.resolve_name(holder)
-    if inspect.isclass(owner):
-        yield _Part(name, owner, last)
-        return
-    for each in sorted(getattr(owner, "__all__", dir(owner))) if last.startswith("*") else [last]:
-        if inspect.isclass(found := getattr(owner, each)) and each.endswith(last.lstrip("*")) and each[0] != "_":
-            yield _Part(f"{holder}.{each}", found, "__init__")
+    return [part for name in names for part in parts_named(name)]
