@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import re
@@ -19,6 +20,7 @@ from torchmatrix.matrix.known_issues import KnownIssue
 from torchmatrix.matrix.ranges import ABSENT
 from torchmatrix.matrix.triggers import ArgumentTest, Sign, Trigger
 from torchmatrix.readers.source.facts import Call, Facts, Value
+from torchmatrix.readers.source.python import read_python
 
 Seen = tuple[Applies, Sequence[str]]  # with the places that show it
 _MOST_PLACES = 10
@@ -173,6 +175,14 @@ def judge_source(paths: Sequence[Path], issues: Iterable[KnownIssue]) -> SourceJ
     from torchmatrix.readers.source.folder import read_source  # PyYAML is slow to import
 
     return SourceJudge(read_source(paths), {issue.id: issue for issue in issues}, load_names(load_settings()))
+
+
+def judge_script(text: str) -> SourceJudge:
+    """For the triggers in one script of our own."""
+    facts = Facts(files=1)
+    with contextlib.suppress(SyntaxError, ValueError, RecursionError):  # a stored one may have been edited
+        read_python(text, "program.py", facts)
+    return SourceJudge(facts, {}, load_names(load_settings()))
 
 
 def _file_of(place: str) -> str:

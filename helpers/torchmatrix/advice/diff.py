@@ -10,9 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from torchmatrix.advice.adviser import Adviser
 from torchmatrix.advice.answer import Measurement
 from torchmatrix.advice.archive import Archive
+from torchmatrix.advice.changes import OLD, Change, changes_in, sweeps_between, worst_first
 from torchmatrix.advice.comparison import Comparison, compare
 from torchmatrix.advice.expecting import Expecter
 from torchmatrix.advice.ranking import newest_first
@@ -21,6 +24,7 @@ from torchmatrix.base.errors import BadInput, NotMeasured
 from torchmatrix.judge.examining import Examination
 from torchmatrix.judge.verdicts import Verdict
 from torchmatrix.readers.result_files import read_results
+from torchmatrix.results.changes import Coverage, Sweep
 from torchmatrix.results.merging import merge_results
 from torchmatrix.results.record import Hardware, Result
 
@@ -32,6 +36,9 @@ class Diffed:
     only_old: tuple[Measurement, ...] = ()
     only_new: tuple[Measurement, ...] = ()
     reason: str = ""  # why a side has no result
+    changes: tuple[Change, ...] = ()  # that generated programs show
+    not_swept: tuple[str, ...] = ()  # the steps between the two sides of which `changes` knows nothing
+    coverage: tuple[Coverage, ...] = ()  # of a sweep that has just run
 
 
 @dataclass(frozen=True)
@@ -40,9 +47,39 @@ class _DiffSide:
     results: Sequence[Result]
 
 
-def diff(adviser: Adviser, old: str, new: str) -> Diffed:
+def diff(adviser: Adviser, old: str, new: str, sweeps: Sequence[Sweep] = ()) -> Diffed:
     """Each side is selectors, or a place that holds results."""
-    before, after = _sides(adviser, old, new)
+    try:
+        answer = _of_scenarios(adviser, *_sides(adviser, old, new))
+    except (NotMeasured, BadInput):  # a sweep may pin a package that no cell has
+        stacks = [_exact_pins(text) for text in (old, new)]
+        chain, gaps = sweeps_between(adviser.matrix, sweeps, *stacks)
+        if not chain:
+            raise
+        return of_sweeps(adviser, chain, gaps)
+    if len(answer.cells) != 1:
+        return answer
+    chain, gaps = sweeps_between(adviser.matrix, sweeps, answer.cells[0].old.stack, answer.cells[0].new.stack)
+    return dataclasses.replace(answer, changes=of_sweeps(adviser, chain, gaps).changes, not_swept=tuple(gaps))
+
+
+def of_sweeps(adviser: Adviser, sweeps: Sequence[Sweep], gaps: Sequence[str] = ()) -> Diffed:
+    """Any change counts against NEW, unless it is known that OLD is the one at fault."""
+    issues = adviser.archive.issues
+    changes = worst_first(each for sweep in sweeps for each in changes_in(adviser.matrix, issues, sweep))
+    covered = [each for sweep in sweeps for each in sweep.coverage]
+    whole = not gaps and all(each.programs and not each.not_shrunk for each in covered)
+    worse = any(each.wrong_side != OLD for each in changes)
+    verdict = Verdict.BROKEN if worse else Verdict.WORKS if whole else Verdict.UNKNOWN
+    return Diffed(verdict, changes=tuple(changes), not_swept=tuple(gaps))
+
+
+def _exact_pins(text: str) -> dict[str, str]:
+    pins = re.findall(r"(?<![\w/-])([A-Za-z][\w-]*)\s*==?\s*(\d+(?:\.\d+){2}(?:\.post\d+)?)(?![\w.])", text)
+    return {canonicalize_name(name): version for name, version in pins if name != "python"}
+
+
+def _of_scenarios(adviser: Adviser, before: _DiffSide, after: _DiffSide) -> Diffed:
     pairs = _pair_up(before.cells, after.cells)
     cells = tuple(compare(adviser, one, other, [*before.results, *after.results]) for one, other in pairs)
     compared = any(cell.compared or (cell.mended and cell.old.status.unusable) for cell in cells)

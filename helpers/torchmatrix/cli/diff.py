@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,16 +12,22 @@ import click
 from torchmatrix.advice.adviser import Adviser
 from torchmatrix.advice.applying import judge_source
 from torchmatrix.advice.archive import Archive
+from torchmatrix.advice.changes import step_of
 from torchmatrix.advice.comparison import Comparison, Resumed
-from torchmatrix.advice.diff import Diffed, diff
-from torchmatrix.base.errors import NotMeasured
+from torchmatrix.advice.diff import Diffed, diff, of_sweeps
+from torchmatrix.base import paths
+from torchmatrix.base.errors import BadInput, NotMeasured
 from torchmatrix.base.wording import count, label
 from torchmatrix.cli import asking, options
 from torchmatrix.cli.answer_text import run_in_words
+from torchmatrix.cli.change_text import say_changes, say_what_ran
 from torchmatrix.cli.printing import say, say_json, say_line, say_list
 from torchmatrix.judge.judge import Judge
 from torchmatrix.judge.verdicts import Applies, Basis, Flaw, Verdict
-from torchmatrix.matrix.definition import load_matrix
+from torchmatrix.machine.target import Target
+from torchmatrix.matrix.definition import Matrix, load_matrix
+from torchmatrix.readers.sweep_files import read_sweeps
+from torchmatrix.results.changes import Sweep
 from torchmatrix.results.drift import Agreement, Drift
 
 _MOST_NAMED = 3  # scenarios under one heading; --json has them all
@@ -29,6 +36,10 @@ _MOST_NAMED = 3  # scenarios under one heading; --json has them all
 @click.command("diff")
 @click.argument("old")
 @click.argument("new")
+@click.option("--run", "runs", is_flag=True, help="Install both sides, and run generated programs on them.")
+@options.tries_option
+@click.option("--seed", type=int, default=0, help="Of the generated programs.")
+@click.option("-v", "--verbose", is_flag=True, help="Give every change in behaviour, with its script.")
 @asking.gpu_option
 @asking.source_option
 @asking.archive_options
@@ -36,6 +47,10 @@ _MOST_NAMED = 3  # scenarios under one heading; --json has them all
 def command(
     old: str,
     new: str,
+    runs: bool,
+    tries: int | None,
+    seed: int,
+    verbose: bool,
     gpu: bool,
     sources: tuple[Path, ...],
     results: tuple[Path, ...],
@@ -44,16 +59,30 @@ def command(
 ) -> None:
     """Show what changes from OLD to NEW: two cells, or two folders of results.
 
+    With --run, a side may be any release, a git URL or a wheel.
+
     \b
     torchmatrix diff "torch=2.1 lightning=2.1" "torch=2.5 lightning=2.5"
     torchmatrix diff results runs
+    torchmatrix diff --run "torch=2.13 lightning=2.6" git+https://github.com/Lightning-AI/pytorch-lightning
 
     Exit status: 0, nothing breaks; 1, something does; 2, bad input; 3, nothing could be compared.
     """
-    archive = Archive(Judge(load_matrix()), results or None, not no_published)
+    if runs and (gpu or sources):
+        raise BadInput("--run tries generated programs on the CPU. Leave out --gpu and --source, or use `compare`.")
+    if not runs and (tries or seed):
+        raise BadInput("--tries and --seed choose the programs of --run. Add that.")
+    own = [each for each in results if each.exists() or not runs]
+    archive = Archive(Judge(load_matrix()), own or None, not no_published)
     source = judge_source(sources, archive.issues.every) if sources else None
+    adviser, swept = Adviser(archive, asking.question_of((), False, "" if gpu else None, "", ""), source), None
+    places = [*([] if no_published else [paths.PUBLISHED_RESULTS]), *(results or [paths.DEFAULT_RESULTS])]
     try:
-        answer = diff(Adviser(archive, asking.question_of((), False, "" if gpu else None, "", ""), source), old, new)
+        if runs:
+            swept = _run(archive.matrix, [old, new], tries, seed, results[0] if results else paths.DEFAULT_RESULTS)
+            answer = dataclasses.replace(of_sweeps(adviser, [swept]), coverage=swept.coverage)
+        else:
+            answer = diff(adviser, old, new, [] if gpu else read_sweeps(places))
     except NotMeasured as error:
         if not as_json:
             raise
@@ -61,11 +90,49 @@ def command(
     if as_json:
         say_json(answer)
     else:
-        _print(answer)
+        _print(answer, swept, verbose)
     raise SystemExit(answer.verdict.exit_status)
 
 
-def _print(answer: Diffed) -> None:
+def _run(matrix: Matrix, sides: Sequence[str], tries: int | None, seed: int, results: Path) -> Sweep:
+    # Without --run, diff starts sooner for not importing these.
+    from torchmatrix.cli.terminal import Terminal
+    from torchmatrix.experiments.sweeping.sides import installations_for, is_of_releases, store, sweep_of
+    from torchmatrix.experiments.sweeping.sweep import Effort
+    from torchmatrix.session.runner import Session
+    from torchmatrix.session.setup import Setup
+
+    terminal = Terminal(on_stderr=True)
+    session = Session(matrix, Setup(Target.parse("cpu-2")), terminal)
+    with terminal.working_on("Running generated programs on both sides"):
+        installations = installations_for(session, sides)
+        swept = sweep_of(session, installations, Effort(seed, tries))
+    try:
+        if is_of_releases(installations) and swept.old != swept.new:
+            store(swept, results)
+    except (BadInput, OSError) as error:
+        terminal.note(f"The answer was not stored. {error}")
+    return swept
+
+
+def _print(answer: Diffed, swept: Sweep | None, verbose: bool) -> None:
+    if answer.cells or answer.only_old or answer.only_new:
+        _print_cells(answer)
+    else:
+        headlines = {Verdict.BROKEN: "Behaviour changes.", Verdict.WORKS: "Nothing that ran on both sides breaks."}
+        say(headlines.get(answer.verdict, "Not all was compared, so there is no answer."))
+    if answer.changes or swept:
+        steps = {step_of(each.old, each.new) for each in answer.changes} if not swept else {step_of(swept.old, swept.new)}
+        title = f"{count(len(answer.changes), 'change')} in generated programs"
+        say_changes(title if len(steps) > 1 else f"{title}: {min(steps)}", answer.changes, verbose, len(steps) > 1)
+    if swept:
+        say_what_ran(swept, verbose)
+    if answer.not_swept:
+        say()
+        say(f"Generated programs have not compared {_some(answer.not_swept, '; ')}. --run does.")
+
+
+def _print_cells(answer: Diffed) -> None:
     headlines = {Verdict.BROKEN: "Something breaks.", Verdict.WORKS: "Nothing that ran on both sides breaks."}
     say(headlines.get(answer.verdict, "No scenario ran on both sides, so nothing was compared."))
     cells = answer.cells

@@ -33,6 +33,9 @@ simulate_option = click.option("--simulate-gpus", is_flag=True, help="Use simula
 patches_option = click.option(
     "--patches", is_flag=True, help="Every patch release too, not only the newest of a series."
 )
+tries_option = click.option(
+    "--tries", type=click.IntRange(1, 10_000), help="How many generated programs combine options.  [default: about 100]"
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON.")
 
 

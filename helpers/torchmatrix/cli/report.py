@@ -11,6 +11,7 @@ from torchmatrix.base.errors import BadInput
 from torchmatrix.judge.judge import Judge
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.readers.result_files import read_results, require_results
+from torchmatrix.readers.sweep_files import read_sweeps
 from torchmatrix.report.findings import coverage
 from torchmatrix.report.grids import Report, build_report
 from torchmatrix.report.markdown import with_findings
@@ -34,7 +35,7 @@ def command(results: tuple[Path, ...], out: Path | None, readme: bool) -> None:
         raise BadInput("Say where the report goes, as in `torchmatrix report --out site`.")
     places = results or (paths.PUBLISHED_RESULTS,)
     require_results(places)
-    built = build_report(read_results(places), Judge(load_matrix()))
+    built = build_report(read_results(places), Judge(load_matrix()), read_sweeps(places))
     if readme:
         _rewrite_readme(built)
         click.echo(f"Rewrote {_PICTURE} and the findings in {_README}")

@@ -14,7 +14,7 @@ from typing import Any
 from torchmatrix.base.wording import first_line
 from torchmatrix.results.drift import DRIFT_LIMIT
 
-ERROR = "error"
+ERROR, NO_ERROR = "error", "no error"
 DRAWN = ("samples", "draws")  # random numbers decide these
 # A difference in one of these runs through all that follows, and so hides any other. The earliest causes come first.
 TRAINING = (*DRAWN, "mode", "rate", "weights", "loss", "gradients", "final weights")
@@ -67,7 +67,8 @@ def differences(old: Observed, new: Observed, tolerance: float = DRIFT_LIMIT) ->
         if old.error and new.error:
             return []
         name = f"{ERROR}: {_general(first_line(old.error or new.error, 60))}"
-        return [Difference(name, *(first_line(each.error) or "no error" for each in (old, new)), tells_its_cause=True)]
+        before, after = (first_line(each.error, 300) or NO_ERROR for each in (old, new))
+        return [Difference(name, before, after, tells_its_cause=True)]
     found: dict[str, tuple[int, Difference]] = {}
     for rank, name in dict.fromkeys([*old.notes, *new.notes]):
         sides = [each.notes.get((rank, name), ()) for each in (old, new)]
@@ -115,7 +116,7 @@ def _in_one_series(
             yield place, Difference(full, _shown(before), _shown(after), where, gap, tells_its_cause=is_a_key)
     if len(old) != len(new):
         place = max(old, new, key=len)[min(len(old), len(new))][0]
-        yield place, Difference(name, *(f"{len(each)} notes" for each in (old, new)), on_rank.strip())
+        yield place, Difference(name, f"{len(old)} notes", f"{len(new)} notes", on_rank.strip())
 
 
 def _unequal(old: Any, new: Any, tolerance: float) -> Iterator[tuple[list[str], Any, Any, float | None]]:
@@ -168,7 +169,7 @@ def _leaves(value: Any) -> Iterator[Any]:
 
 def _general(text: str) -> str:
     """Without the numbers, settings and file names by which two sightings of one thing differ."""
-    return re.sub(r"\d+", "N", re.sub(r"\{.*\}", "", re.sub(r"^\S*/|^\S+(?=\.ckpt$)", "*", text)))
+    return re.sub(r"\d+", "N", re.sub(r"\{.*\}", "", re.sub(r"^\S+(?=\.ckpt$)|^\S*/", "*", text)))
 
 
 def _decoded(text: str) -> Any:

@@ -16,7 +16,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "catches(*faults): the planted faults that must make this scenario fail")
-    config.addinivalue_line("markers", "searchable: `torchmatrix search` may choose this scenario's cases")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

@@ -45,7 +45,8 @@ class _Server:
 
         Otherwise it runs where earlier programs did, and `reset` runs after it. That is several times quicker.
         """
-        workers = Workers(1) if reset is None else self._kept.pop(ranks, None) or Workers(ranks)
+        is_kept = reset is not None and ranks in self._kept
+        workers = self._kept.pop(ranks) if is_kept else Workers(1 if reset is None else ranks)
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "program.py").write_text(script)
             Path(folder, "work").mkdir()
@@ -67,11 +68,10 @@ class _Server:
 
 
 def serve(address: str) -> None:
-    with Client(address, "AF_UNIX") as connection, contextlib.closing(_Server()) as server:
-        with contextlib.suppress(EOFError):
-            while True:
-                job, arguments = json.loads(connection.recv_bytes())
-                connection.send_bytes(json.dumps(getattr(server, job)(**arguments)).encode())
+    with Client(address, "AF_UNIX") as connection, contextlib.closing(_Server()) as server, contextlib.suppress(EOFError):
+        while True:
+            job, arguments = json.loads(connection.recv_bytes())
+            connection.send_bytes(json.dumps(getattr(server, job)(**arguments)).encode())
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import tempfile
 import traceback
 import types
 from multiprocessing.connection import Connection, Pipe, wait
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import psutil
 import torch
@@ -42,9 +42,9 @@ class Workers:
         """Returns the first error, and the modules that were imported. Only time that is spent computing counts."""
         for connection in self._processes:
             connection.send((folder, reset))
-        waiting, errors, imported, still, spent = list(self._processes), [], [], 0.0, [0.0]
+        waiting, errors, imported, still, spent = list(self._processes), list[str](), list[str](), 0.0, [0.0]
         self._programs_left -= 1
-        while waiting and still < _STILL_FOR and spent[-1] - spent[min(1, len(spent) - 1)] < seconds:
+        while waiting and still < (_LOOK_EVERY if any(errors) else _STILL_FOR) and spent[-1] - spent[:2][-1] < seconds:
             if not (ready := wait(waiting, _LOOK_EVERY)):
                 now, asleep = self._look()
                 still = still + _LOOK_EVERY if asleep and now - spent[-1] < _LOOK_EVERY / 10 else 0
@@ -56,8 +56,6 @@ class Workers:
                 except (EOFError, OSError):
                     error, modules, self._programs_left = "Crash: its process died", [], 0
                 errors, imported = [*errors, error], [*imported, *modules]
-            if any(errors) and waiting and not wait(waiting, _LOOK_EVERY):  # the others wait for the one that failed
-                break
         if waiting:
             self._programs_left = 0
             errors.append("Hang: its processes all wait" if still else f"Hang: it computed for over {seconds:g} s")

@@ -6,12 +6,9 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import json
-import pkgutil
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +16,7 @@ import pytest
 
 from torchmatrix.kit.signatures import Part, parts_named
 from torchmatrix.results.files import write_atomically
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--surface", type=Path, metavar="FOLDER", help="note which options each scenario sets")

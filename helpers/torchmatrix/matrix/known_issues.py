@@ -78,6 +78,7 @@ class KnownIssue(Table, frozen=True, eq=False, dict=True, kw_only=True):
     trigger: Trigger = Trigger()  # what a source must hold
     uses: Trigger = Trigger()  # what a running training must hold
     shows_as: tuple[_Difference, ...] = ()  # what `compare` finds first
+    noted_as: tuple[str, ...] = ()  # which notes of a generated program it alters first, where `shows_as` does not tell
     common_error: bool = False  # other faults give its error too, so `explain` needs more to name it
 
     # How a run meets it. In a scenario's id, * stands for any text.

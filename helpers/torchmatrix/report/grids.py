@@ -21,7 +21,8 @@ from torchmatrix.matrix.known_issues import KnownIssue
 from torchmatrix.matrix.locks import LockFolder
 from torchmatrix.report.projects import ProjectGrid, project_grids
 from torchmatrix.report.squares import Square, SquareRun, torch_range, version_order
-from torchmatrix.report.sweeps import Sweep, sweeps_of
+from torchmatrix.report.patches import PatchGrid, patch_grids_of
+from torchmatrix.results.changes import Sweep
 from torchmatrix.results.merging import Measured, oldest_first
 from torchmatrix.results.record import Hardware, Result
 
@@ -76,6 +77,7 @@ class Report:
     grids: tuple[Grid, ...]
     others: tuple[Square, ...]  # the cells that fit no grid, such as those with several libraries
     projects: tuple[ProjectGrid, ...] = ()
+    patch_grids: tuple[PatchGrid, ...] = ()
     sweeps: tuple[Sweep, ...] = ()
 
     @property
@@ -89,7 +91,7 @@ class Report:
     @cached_property
     def squares(self) -> list[Square]:
         """Each once, though a patch release may be on a grid too."""
-        laid_out = [*(grid.squares for grid in self.grids), *(sweep.squares for sweep in self.sweeps)]
+        laid_out = [*(grid.squares for grid in self.grids), *(patches.squares for patches in self.patch_grids)]
         return list({id(square): square for square in itertools.chain(*laid_out, self.others)}.values())
 
     @property
@@ -167,7 +169,7 @@ class Report:
         return self.results[-1].date[:10] if self.results else ""
 
 
-def build_report(results: Iterable[Result], judge: Judge) -> Report:
+def build_report(results: Iterable[Result], judge: Judge, sweeps: Iterable[Sweep] = ()) -> Report:
     matrix = judge.matrix
     results = list(results)
     ours = (result for result in results if not result.has_changed_rules and not result.subject)
@@ -205,15 +207,15 @@ def build_report(results: Iterable[Result], judge: Judge) -> Report:
         ]
         grids.append(Grid(library, matrix.title_of(library) or "torch alone", tuple(torches), tuple(rows)))
     placed = {tuple(each.stack.items()) for grid in grids for each in grid.squares}
-    swept = {key[1][0] for key in patches if key in runs and key not in placed}
-    sweeps = tuple(sweeps_of(square(key) for key in patches if key[1][0] in swept))
+    patched = {key[1][0] for key in patches if key in runs and key not in placed}
+    patch_grids = tuple(patch_grids_of(square(key) for key in patches if key[1][0] in patched))
     others = sorted(
-        {*extra, *runs} - placed - {key for key in patches if key[1][0] in swept},
+        {*extra, *runs} - placed - {key for key in patches if key[1][0] in patched},
         key=lambda key: (version_order(key[0][1]), key),
     )
     projects = project_grids(results)
     rest = tuple(map(square, others))
-    return Report(Adviser(archive, Question()), tuple(ordered), tuple(grids), rest, projects, sweeps)
+    return Report(Adviser(archive, Question()), tuple(ordered), tuple(grids), rest, projects, patch_grids, tuple(sweeps))
 
 
 def key_of(stack: Mapping[str, str], matrix: Matrix) -> Key:

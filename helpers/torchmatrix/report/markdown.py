@@ -30,9 +30,9 @@ def markdown(report: Report) -> str:
         lines += _project(project)
     for grid in () if report.only_projects else report.grids:
         lines += _grid(grid)
-    for sweep in report.sweeps:
-        rows = [[str(square), _marks(square)] for line in sweep.lines for square in reversed(line.squares)]
-        lines += [f"## Every release of {escape(sweep.distribution)}", "", *_table(["cell", "verdict"], rows)]
+    for patches in report.patch_grids:
+        rows = [[str(square), _marks(square)] for line in patches.lines for square in reversed(line.squares)]
+        lines += [f"## Every release of {escape(patches.distribution)}", "", *_table(["cell", "verdict"], rows)]
     if report.others and not report.only_projects:
         rows = [[str(square), _marks(square)] for square in report.others]
         lines += ["## Other cells", "", *_table(["cell", "verdict"], rows)]

@@ -13,6 +13,7 @@ from markupsafe import Markup
 
 from torchmatrix.catalogue.reach import load_reach
 from torchmatrix.report import charts, trends
+from torchmatrix.report.changes import swept_steps
 from torchmatrix.report.commands import command_that_shows
 from torchmatrix.report.details import Details
 from torchmatrix.report.findings import coverage, findings
@@ -89,6 +90,7 @@ _PAGES: dict[str, Callable[[Report], dict[str, Any]]] = {
         "command_that_shows": command_that_shows,
     },
     "compare": lambda report: {},
+    "changes": lambda report: {"steps": swept_steps(report)},
     "overhead": lambda report: {"plots": list(map(charts.overhead_chart, trends.overheads(report)))},
     "drift": lambda report: {"plots": list(map(charts.drift_chart, trends.drifts(report)))},
     "portability": lambda report: {"grids": trends.portability(report), "symbols": trends.PORTABILITY_SYMBOLS},

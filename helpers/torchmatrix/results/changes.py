@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import json
+import re
+from dataclasses import asdict, dataclass
 
+from torchmatrix.results.files import to_json
 from torchmatrix.results.record import Word
 
 FORMAT = 1
@@ -23,10 +26,10 @@ class Found:
     """A change between two releases or, with a `rule`, a fault of one."""
 
     family: str
-    choices: tuple[str, ...]
     name: str  # of what differs first
-    old: str
-    new: str
+    old: str = ""
+    new: str = ""
+    choices: tuple[str, ...] = ()
     where: str = ""
     also: tuple[str, ...] = ()  # what else differs
     rule: str = ""
@@ -52,9 +55,20 @@ class Coverage:
 class Sweep:
     old: dict[str, str]  # empty where one release was checked by itself
     new: dict[str, str]
+    beside: tuple[dict[str, str], ...]  # for each side, the other packages that a known issue may depend on
     date: str
     seed: int
     runs: int
     seconds: float
     coverage: tuple[Coverage, ...]
     found: tuple[Found, ...] = ()
+
+    @property
+    def file_name(self) -> str:
+        pins = ["_".join(f"{name}-{version}" for name, version in side.items()) for side in (self.old, self.new)]
+        return re.sub(r"[^\w.-]", "-", "..".join(filter(None, pins))) + SUFFIX
+
+    def as_text(self) -> str:
+        """A line for the sweep, and one for each thing that it found, so that a second sweep gives a readable diff."""
+        head = {"format": FORMAT, **{key: value for key, value in asdict(self).items() if key != "found"}}
+        return "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in (head, *map(to_json, self.found)))

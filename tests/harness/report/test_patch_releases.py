@@ -42,4 +42,4 @@ def test_a_timeline_joins_the_neighbours_that_agree(visit):
 
 
 def test_a_report_without_them_has_no_such_line(report_of):
-    assert report_of(result(*PLAIN)).sweeps == ()
+    assert report_of(result(*PLAIN)).patch_grids == ()

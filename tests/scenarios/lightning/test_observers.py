@@ -8,7 +8,6 @@ from torchmatrix.kit.compare import EXACT, ROUNDING, assert_close
 from torchmatrix.kit.lightning.adapter import make_trainer, pl, tuner_of
 from torchmatrix.kit.lightning.instruments import Notebook
 from torchmatrix.kit.lightning.sensitive import Sensitive, outcome_of, train
-from torchmatrix.kit.search import searched
 
 pytestmark = [
     RunIf(lightning=True),
@@ -104,20 +103,13 @@ CALLS = {
         module, init_val=2, max_trials=2, steps_per_trial=1
     ),
 }
-BEFORE = searched(
-    "test_what_a_trainer_did_before_fit_changes_nothing",
-    [[name] for name in CALLS],
-    lambda chance: chance.choices(list(CALLS), k=3),
-)
 
 
-@pytest.mark.searchable
-@pytest.mark.parametrize("before", BEFORE, ids="+".join)
+@pytest.mark.parametrize("before", CALLS)
 def test_what_a_trainer_did_before_fit_changes_nothing(world, before):
     module, trainer = Sensitive(), make_trainer(world, max_epochs=3, num_sanity_val_steps=0)
-    for name in before:
-        CALLS[name](trainer, module)
-        module.batch_size = 2
+    CALLS[before](trainer, module)
+    module.batch_size = 2
 
     torch.manual_seed(1)
     trainer.fit(module)

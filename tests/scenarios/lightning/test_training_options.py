@@ -6,9 +6,8 @@ import torch
 from torchmatrix import RunIf
 from torchmatrix.kit.lightning.fabric_run import train_with_fabric
 from torchmatrix.kit.lightning.plain_run import train_with_torch
-from torchmatrix.kit.lightning.recipes import AXES, Recipe, assert_same_history, each_alone, every_pair
+from torchmatrix.kit.lightning.recipes import Recipe, assert_same_history, each_alone, every_pair
 from torchmatrix.kit.lightning.trainer_run import Learner, train_with_trainer
-from torchmatrix.kit.search import searched
 
 pytestmark = RunIf(lightning=True)
 
@@ -73,22 +72,7 @@ def cases(recipes, faults, *features):
         yield pytest.param(recipe, id=str(recipe), marks=marks)
 
 
-def or_searched(name, recipes, without=(), apart=()):
-    def draw(chance):
-        while True:
-            recipe = Recipe.of(
-                *(chance.choice([each for each in axis if each not in without]) for axis in AXES.values())
-            )
-            if not any({*pair} <= {*recipe.options} for pair in (*IMPOSSIBLE, *apart)):
-                return recipe.options
-
-    return [Recipe.of(*options) for options in searched(name, [recipe.options for recipe in recipes], draw)]
-
-
-@pytest.mark.searchable
-@pytest.mark.parametrize(
-    "recipe", list(cases(or_searched("test_trainer", TRAINER, apart=TROUBLED), TRAINER_FAULTS, "trainer"))
-)
+@pytest.mark.parametrize("recipe", list(cases(TRAINER, TRAINER_FAULTS, "trainer")))
 def test_trainer(world, recipe):
     expected = train_with_torch(world, recipe)
     actual = train_with_trainer(world, recipe)
@@ -96,8 +80,7 @@ def test_trainer(world, recipe):
     assert_same_history(world, recipe, actual, expected)
 
 
-@pytest.mark.searchable
-@pytest.mark.parametrize("recipe", list(cases(or_searched("test_fabric", FABRIC, NOT_IN_FABRIC), FAULTS)))
+@pytest.mark.parametrize("recipe", list(cases(FABRIC, FAULTS)))
 def test_fabric(world, recipe):
     expected = train_with_torch(world, recipe)
     actual = train_with_fabric(world, recipe)

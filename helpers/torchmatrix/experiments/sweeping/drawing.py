@@ -12,7 +12,7 @@ from torchmatrix.experiments.sweeping.programs import PLAIN, Choice, Program, Sp
 from torchmatrix.judge.observations import Observed
 
 Run = Callable[[Sequence[Program]], Sequence[Sequence[Observed]]]  # each program, on each side
-_REPAIRS = 6
+_REPAIRS, _ROUNDS = 6, 5
 _LONGEST_ROW = 30  # choices. A longer one is seldom accepted, and is slow to shrink
 # How likely a choice is in a row.
 _OFTEN, _KIND, _OPTION_OF_ALL, _OPTION_OF_ITS_OWN, _IF_IT_CUTS_SHORT = 0.6, 0.3, 0.15, 0.3, 0.15
@@ -36,14 +36,15 @@ class _Drawer:
         self._space, self._run, self._seed = space, run, seed
         self._alone: dict[Choice, Program] = {}
         self._weights: dict[Choice, float] = {}
-        self._unanswered = 0
+        self._unanswered, self._chance = 0, random.Random(seed)
 
     def draw(self, rows: int) -> Drawn:
         self._try_each_alone()
         chosen = self._accepted([self._random_row(number) for number in range(rows - rows // 4)])
         usable = {each.key: each for each in sorted(self._weights, key=self._weights.__getitem__)}
         pairs = [two for two in itertools.combinations(sorted(usable), 2) if self._joined(PLAIN, map(usable.get, two))]
-        chosen += self._accepted(self._rows_for(_unmet(pairs, chosen), rows // 4))
+        for _ in range(_ROUNDS):  # a row may lose some of its pairs before it is accepted
+            chosen += self._accepted(self._rows_for(_unmet(pairs, chosen), -(-rows // 4 // _ROUNDS)))
         return Drawn(self._alone, chosen, self._unanswered, len(pairs), len(pairs) - len(_unmet(pairs, chosen)))
 
     def _try_each_alone(self) -> None:
@@ -65,25 +66,31 @@ class _Drawer:
             trying, first = {c: own for c, own in trying.items() if own and c not in self._alone}, False
 
     def _with_companions(self, program: Program, error: str) -> list[Program]:
-        last = {each.key: each for each in self._space.choices if not each.fits(self._space.family.slow)}
+        space = self._space
+        first = {each.key: each for each in space.choices[::-1] if not each.fits(space.family.slow)}
+        last = {each.key: each for each in space.choices if not each.fits(space.family.slow)}
         named = [each for each in last.values() if _is_named(each, error) and each.key not in dict(program)]
-        joined = (self._space.joined(program, self._space.needed_by(each)) for each in named)
-        return [each for each in joined if each][:3]
+        usual = frozenset(each for each in first.values() if not each.call and each.fits(space.family.often))
+        joined = [space.joined(program, space.needed_by(each)) for each in named]
+        return [each for each in [*joined[:2], space.joined(program, usual)] if each and each != program]
 
     def _random_row(self, number: int) -> Program:
         """Each key draws by itself, so that a release with one more option gets nearly the same rows."""
         space, row = self._space, PLAIN
         chance = {key: random.Random(f"{self._seed} {number} {key}") for key in space.values}
         order = {key: each.random() for key, each in chance.items()}
-        for key in sorted(space.values, key=lambda key: ("." in key, order[key])):
+        needy = {choice.key for choice in self._alone if self._companions(choice)}
+        for key in sorted(space.values, key=lambda key: (key in needy, "." in key, order[key])):
             choices = [Choice(key, value) for value in space.values[key] if Choice(key, value) in self._weights]
-            if choices and (choice := chance[key].choice(choices)):
-                if chance[key].random() < self._likelihood(choice, row) * self._weights[choice]:
-                    row = self._joined(row, [choice]) or row
+            choice = chance[key].choice(choices) if choices else None
+            if choice and chance[key].random() < self._likelihood(choice, row) * self._weights[choice]:
+                row = self._joined(row, [choice]) or row
         return row
 
     def _likelihood(self, choice: Choice, row: Program) -> float:
         space = self._space
+        if companions := self._companions(choice):  # or else the few that many need would be in most rows
+            return _OPTION_OF_ITS_OWN * all(each.key in dict(row) for each in companions)
         if choice.fits(space.family.often) and "." not in choice.key:
             return _OFTEN
         if not choice.call:
@@ -96,13 +103,16 @@ class _Drawer:
         rivals = sum(each.slot == slot for each in space.calls.values())
         return _OPTION_OF_ALL if rivals == 1 else 1.5 / rivals
 
+    def _companions(self, choice: Choice) -> Program:
+        return self._alone[choice] - self._space.needed_by(choice)
+
     def _rows_for(self, unmet: Sequence[tuple[str, str]], most: int) -> list[Program]:
-        chance, rows = random.Random(self._seed), list[Program]()
+        chance, rows = self._chance, list[Program]()
         while unmet and len(rows) < most:
             by_key = {c.key: c for c in sorted(self._weights, key=lambda c: (self._weights[c], chance.random()))}
-            row = PLAIN
+            row, longest = PLAIN, min(_LONGEST_ROW, 2 + len(unmet) // most)
             for two in chance.sample(unmet, len(unmet)):
-                if len(row) < _LONGEST_ROW and (len(row) < 8 or not dict(row).keys().isdisjoint(two)):
+                if len(row) < longest and (len(row) < longest / 3 or not dict(row).keys().isdisjoint(two)):
                     row = self._joined(row, map(by_key.get, two)) or row
             rows.append(row)
             unmet = _unmet(unmet, [row])
@@ -125,7 +135,7 @@ class _Drawer:
         return accepted
 
     def _repaired(self, row: Program, error: str) -> Program:
-        chance, choices = random.Random(str(sorted(row))), sorted(row)
+        chance, choices = random.Random(f"{self._seed} {sorted(row)}"), sorted(row)
         named = [each for each in choices if _is_named(each, error)]
         options = [each for each in named if each.value] or named
         dropped = chance.sample(options, 1) if options else chance.sample(choices, -(-len(choices) // 3))

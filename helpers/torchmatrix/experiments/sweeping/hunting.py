@@ -92,7 +92,9 @@ class _Hunter:
         program = self._shrunk(program, name)
         found = self._unexplained(program)
         first = next(each for each in found if each.name == name)
-        rest = self._differences(program) if first.is_loud else [each for each in found if each.subject == first.subject]
+        rest = (
+            self._differences(program) if first.is_loud else [each for each in found if each.subject == first.subject]
+        )
         manner = Manner(tuple(each for each in WATCHES if _needs(first, each)), fresh=True)
         again = [each for each in self._check.differences(program, manner) if each.name == name]
         if [(each.old, each.new) for each in again] != [(first.old, first.new)] and not self._repeats(program, again):

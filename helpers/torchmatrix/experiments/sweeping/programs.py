@@ -61,7 +61,7 @@ class Space:
         self.values: dict[str, tuple[str, ...]] = dict(family.kinds)
         self.lacking_values: list[str] = []
         self._left_out = [pattern for patterns in family.left_out.values() for pattern in patterns]
-        for slot, pattern in ((name, each) for name, slot in family.slots.items() for each in slot.parts):
+        for slot, pattern in ((name, each) for name, own in family.slots.items() for each in own.parts):
             for path in sides[0].get(pattern, ()):
                 if all(path in side.get(pattern, ()) for side in sides):
                     self._add(slot, path, [{each["name"]: each for each in side[pattern][path]} for side in sides])

@@ -6,21 +6,23 @@ import contextlib
 import json
 import socket
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from torchmatrix.base.errors import MachineFault, Uninstallable
+from torchmatrix.base.errors import MachineFault, NotMeasured
 from torchmatrix.base.wording import first_line, label
 from torchmatrix.environments.layers import inventory_of
+from torchmatrix.experiments.additions import name_of
 from torchmatrix.experiments.installations import Installation, installed
 from torchmatrix.experiments.proof import damage_in
 from torchmatrix.experiments.sweeping.programs import Signatures
 from torchmatrix.judge.observations import Observed
 from torchmatrix.machine.blame import is_machine_fault
 from torchmatrix.matrix.families import Family
+from torchmatrix.matrix.known_issues import OTHER_PACKAGES
 from torchmatrix.session.commands import CommandJob
 from torchmatrix.session.runner import Session
 from torchmatrix.session.variables import short_temporary_folder
@@ -34,12 +36,17 @@ _VARIABLES = {
 }
 
 
+Versions = tuple[dict[str, str], dict[str, str]]  # those that a side names, and those of other packages
+
+
 class Runner:
     """Runs scripts in one environment, and remembers what each gave."""
 
-    def __init__(self, connection: Connection, versions: dict[str, str], damage: Callable[[], str]) -> None:
-        self._connection, self._damage, self.versions = connection, damage, versions
-        self._seen: dict[object, Observed] = {}
+    def __init__(
+        self, connection: Connection, versions: Versions, damage: Callable[[], str], seen: MutableMapping[str, Observed]
+    ) -> None:
+        self._connection, self._damage, self._seen = connection, damage, seen
+        self.stack, self.beside = versions
         self.runs = 0
 
     def signatures(self, family: Family) -> Signatures:
@@ -48,13 +55,14 @@ class Runner:
         if error := answer.get("error"):
             if cause := self._damage() or (is_machine_fault(error) and first_line(error)):
                 raise MachineFault(cause)
-            stack = label({name: self.versions[name] for name in ("torch", family.library) if name in self.versions})
-            raise Uninstallable(f"The programs of {family.name} cannot make their imports in {stack}: {first_line(error)}")
+            raise NotMeasured(
+                f"The programs fail to import in {label(self.stack)}: {first_line(error)}"
+            )
         return answer["parts"]  # type: ignore[no-any-return]
 
     def run(self, script: str, seconds: float, ranks: int, reset: str | None, attempt: int = 0) -> Observed:
         """As the server's `run`. Another `attempt` runs it anew."""
-        if (key := (script, reset, attempt)) not in self._seen:
+        if (key := f"{attempt} {reset!r} {script}") not in self._seen:
             observed = Observed(**self._ask("run", script=script, seconds=seconds, ranks=ranks, reset=reset))
             if is_machine_fault(observed.error):
                 raise MachineFault(f"A program met a fault of this machine: {first_line(observed.error)}")
@@ -66,16 +74,20 @@ class Runner:
             self._connection.send_bytes(json.dumps([job, arguments]).encode())
             return json.loads(self._connection.recv_bytes())  # type: ignore[no-any-return]
         except (OSError, EOFError):
-            raise MachineFault("The process that runs the programs has died. Check the memory, and try again.") from None
+            raise MachineFault(
+                "The programs' server has died. Check the memory, and try again."
+            ) from None
 
 
 @contextlib.contextmanager
-def runner_in(session: Session, installation: Installation, packages: Sequence[str]) -> Iterator[Runner]:
-    """`packages` are those whose versions it is to know, where they are installed."""
-    with contextlib.ExitStack() as stack:
-        python, code = stack.enter_context(installed(session, installation))
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=short_temporary_folder())))
-        server = stack.enter_context(socket.create_server(str(folder / "socket"), family=socket.AF_UNIX))
+def runner_in(
+    session: Session, installation: Installation, also: Collection[str], seen: MutableMapping[str, Observed]
+) -> Iterator[Runner]:
+    """`also` has the packages outside the matrix that are swept. `seen` has what has run in just this installation."""
+    with contextlib.ExitStack() as held:
+        python, code = held.enter_context(installed(session, installation))
+        folder = Path(held.enter_context(tempfile.TemporaryDirectory(dir=short_temporary_folder())))
+        server = held.enter_context(socket.create_server(str(folder / "socket"), family=socket.AF_UNIX))
         server.settimeout(0.2)
         ended: list[bool] = []
         job = CommandJob(
@@ -86,14 +98,18 @@ def runner_in(session: Session, installation: Installation, packages: Sequence[s
             users_code=code if code.layers or code.own_environment else None,
             should_stop=lambda process, seconds: bool(ended),
         )
-        running = stack.enter_context(ThreadPoolExecutor(1)).submit(session.run_command, python, job)
-        stack.callback(ended.append, True)
+        running = held.enter_context(ThreadPoolExecutor(1)).submit(session.run_command, python, job)
+        held.callback(ended.append, True)
         while not running.done():
             with contextlib.suppress(socket.timeout):
                 accepted = server.accept()[0]
                 break
         else:
-            raise MachineFault(f"The process that runs the programs did not start: {running.result().complaint}")
+            raise MachineFault(f"The programs' server did not start: {running.result().complaint}")
         found = inventory_of(python, code.layers, code.own_environment).versions
-        versions = {name: found[name].partition("+")[0] for name in packages if name in found}
-        yield Runner(stack.enter_context(Connection(accepted.detach())), versions, lambda: damage_in(session, python))
+        pinned = [name for name in map(name_of, installation.additions.requirements) if name in also]
+        stack = {name: found[name].partition("+")[0] for name in (*installation.cell.stack, *pinned)}
+        others = found.keys() - stack.keys()
+        beside = {name: found[name] for name in ("python", *OTHER_PACKAGES, *also) if name in others}
+        connection = held.enter_context(Connection(accepted.detach()))
+        yield Runner(connection, (stack, beside), lambda: damage_in(session, python), seen)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import collections
 import fnmatch
 import functools
 import re
+import types
 from collections.abc import Collection
 from pathlib import Path
 
@@ -41,7 +41,7 @@ def script_of(
 
     body = _template(space.family.template).render(
         imports=space.family.imports,
-        kind=collections.namedtuple("Kinds", space.family.kinds)(*(choices.get(name, "") for name in space.family.kinds)),
+        kind=types.SimpleNamespace(**{name: choices.get(name, "") for name in space.family.kinds}),
         ranks=int(choices.get("ranks", 1)),
         has=lambda pattern: bool(fnmatch.filter(choices, pattern)),
         chosen=lambda slot: [name for name, call in space.calls.items() if call.slot == slot and name in choices],

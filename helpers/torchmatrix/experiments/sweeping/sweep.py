@@ -38,13 +38,13 @@ class Effort:
     rows: int | None = None  # in place of each family's own number
 
 
-def families_for(matrix: Matrix, families: Sequence[Family], sides: Sequence[Mapping[str, str]]) -> list[Family]:
+def families_for(matrix: Matrix, families: Sequence[Family], stacks: Sequence[Mapping[str, str]]) -> list[Family]:
     """Those of the packages that differ. Where no library does, those of every library, or else torch's."""
 
     def versions(name: str) -> set[str | None]:
-        return {matrix.version_in(side, name) for side in sides}
+        return {matrix.version_in(stack, name) for stack in stacks}
 
-    usable = [f for f in families if None not in versions(f.library) and all(matrix.holds(f.when, s) for s in sides)]
+    usable = [f for f in families if None not in versions(f.library) and all(matrix.holds(f.when, s) for s in stacks)]
     of_libraries = [each for each in usable if each.library != "torch"]
     changed = [each for each in usable if any(len(versions(name)) > 1 for name in (each.library, *each.also_sweeps))]
     return changed if any(each in of_libraries for each in changed) else of_libraries or usable
@@ -70,8 +70,9 @@ def sweep(families: Sequence[Family], runners: Sequence[Runner], effort: Effort,
         counts = answered, drawn.unanswered, left, drawn.pairs, drawn.pairs_met
         coverage.append(Coverage(family.name, *counts, tuple(space.lacking_values), idle))
     return Sweep(
-        old=runners[0].versions if runners[1:] else {},
-        new=runners[-1].versions,
+        old=runners[0].stack if runners[1:] else {},
+        new=runners[-1].stack,
+        beside=tuple(each.beside for each in runners),
         date=datetime.date.today().isoformat(),
         seed=effort.seed,
         runs=sum(each.runs for each in runners) - runs_before,
@@ -88,9 +89,11 @@ def _checks(
         yield BetweenReleases(space, *runners), programs
         return
     yield WhatMustHold(space, runners[0]), programs
+    kinds = [PLAIN, *(program for choice, program in drawn.alone.items() if "." not in choice.key)]
+    kinds = [each for each in kinds if not any(choice.fits(space.family.slow) for choice in each)]
     for twin in space.family.twins:
         check = AgainstItsTwin(space, runners[0], twin)
-        yield check, list(dict.fromkeys(map(check.fitted, [PLAIN, *drawn.rows])))
+        yield check, list(dict.fromkeys(map(check.fitted, [*kinds, *drawn.rows[: len(drawn.rows) // 2]])))
 
 
 def _found(check: Check, finding: Finding) -> Found:
@@ -143,4 +146,5 @@ def _without_effect(space: Space, runner: Runner, drawn: Drawn) -> tuple[str, ..
                 return True
         return False
 
-    return tuple(key for key in dict.fromkeys(each.key for each in drawn.alone) if "." in key and not has_an_effect(key))
+    options = dict.fromkeys(each.key for each in drawn.alone if "." in each.key)
+    return tuple(key for key in options if not has_an_effect(key))

@@ -19,7 +19,7 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class PatchGrid:
     distribution: str
     lines: tuple[Series, ...]  # the newest leads
 
@@ -32,12 +32,12 @@ class Sweep:
         return max((mark.silent for square in self.squares for mark in square.overall), default=0)
 
 
-def sweeps_of(squares: Iterable[Square]) -> Iterator[Sweep]:
+def patch_grids_of(squares: Iterable[Square]) -> Iterator[PatchGrid]:
     """Each square is of torch with one library."""
     by_library: dict[str, list[Square]] = {}
     for square in squares:
         by_library.setdefault(list(square.stack)[1], []).append(square)
-    return (Sweep(name, tuple(_lines(name, own))[::-1]) for name, own in by_library.items())
+    return (PatchGrid(name, tuple(_lines(name, own))[::-1]) for name, own in by_library.items())
 
 
 def _lines(name: str, squares: list[Square]) -> Iterator[Series]:
