@@ -68,7 +68,7 @@ def of_sweeps(adviser: Adviser, sweeps: Sequence[Sweep], gaps: Sequence[str] = (
     issues = adviser.archive.issues
     changes = worst_first(each for sweep in sweeps for each in changes_in(adviser.matrix, issues, sweep))
     covered = [each for sweep in sweeps for each in sweep.coverage]
-    whole = not gaps and all(each.programs and not each.not_shrunk for each in covered)
+    whole = not gaps and not any(each.not_shrunk for each in covered)
     worse = any(each.wrong_side != OLD for each in changes)
     verdict = Verdict.BROKEN if worse else Verdict.WORKS if whole else Verdict.UNKNOWN
     return Diffed(verdict, changes=tuple(changes), not_swept=tuple(gaps))

@@ -6,6 +6,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -30,6 +31,9 @@ from torchmatrix.readers.sweep_files import read_sweeps
 from torchmatrix.results.changes import Sweep
 from torchmatrix.results.drift import Agreement, Drift
 
+if TYPE_CHECKING:
+    from torchmatrix.session.slurm import Slurm
+
 _MOST_NAMED = 3  # scenarios under one heading; --json has them all
 
 
@@ -44,6 +48,7 @@ _MOST_NAMED = 3  # scenarios under one heading; --json has them all
 @asking.source_option
 @asking.archive_options
 @options.json_option
+@options.slurm_options
 def command(
     old: str,
     new: str,
@@ -56,6 +61,7 @@ def command(
     results: tuple[Path, ...],
     no_published: bool,
     as_json: bool,
+    slurm: Slurm | None,
 ) -> None:
     """Show what changes from OLD to NEW: two cells, or two folders of results.
 
@@ -70,8 +76,8 @@ def command(
     """
     if runs and (gpu or sources):
         raise BadInput("--run tries generated programs on the CPU. Leave out --gpu and --source, or use `compare`.")
-    if not runs and (tries or seed):
-        raise BadInput("--tries and --seed choose the programs of --run. Add that.")
+    if not runs and (tries or seed or slurm):
+        raise BadInput("--tries, --seed and --slurm are for the programs of --run. Add that.")
     own = [each for each in results if each.exists() or not runs]
     archive = Archive(Judge(load_matrix()), own or None, not no_published)
     source = judge_source(sources, archive.issues.every) if sources else None
@@ -79,7 +85,7 @@ def command(
     places = [*([] if no_published else [paths.PUBLISHED_RESULTS]), *(results or [paths.DEFAULT_RESULTS])]
     try:
         if runs:
-            swept = _run(archive.matrix, [old, new], tries, seed, results[0] if results else paths.DEFAULT_RESULTS)
+            swept = _run(archive.matrix, [old, new], (seed, tries), [*results, paths.DEFAULT_RESULTS][0], slurm)
             answer = dataclasses.replace(of_sweeps(adviser, [swept]), coverage=swept.coverage)
         else:
             answer = diff(adviser, old, new, [] if gpu else read_sweeps(places))
@@ -94,24 +100,20 @@ def command(
     raise SystemExit(answer.verdict.exit_status)
 
 
-def _run(matrix: Matrix, sides: Sequence[str], tries: int | None, seed: int, results: Path) -> Sweep:
+def _run(
+    matrix: Matrix, sides: Sequence[str], effort: tuple[int, int | None], results: Path, slurm: Slurm | None
+) -> Sweep:
     # Without --run, diff starts sooner for not importing these.
     from torchmatrix.cli.terminal import Terminal
-    from torchmatrix.experiments.sweeping.sides import installations_for, is_of_releases, store, sweep_of
+    from torchmatrix.experiments.sweeping.jobs import run_sweeps
     from torchmatrix.experiments.sweeping.sweep import Effort
     from torchmatrix.session.runner import Session
     from torchmatrix.session.setup import Setup
 
-    terminal = Terminal(on_stderr=True)
-    session = Session(matrix, Setup(Target.parse("cpu-2")), terminal)
-    with terminal.working_on("Running generated programs on both sides"):
-        installations = installations_for(session, sides)
-        swept = sweep_of(session, installations, Effort(seed, tries))
-    try:
-        if is_of_releases(installations) and swept.old != swept.new:
-            store(swept, results)
-    except (BadInput, OSError) as error:
-        terminal.note(f"The answer was not stored. {error}")
+    session = Session(matrix, Setup(Target.parse("cpu-2")), Terminal(on_stderr=True), slurm)
+    (swept,) = run_sweeps(session, [sides], Effort(*effort), results)
+    if isinstance(swept, NotMeasured):
+        raise swept
     return swept
 
 
@@ -122,7 +124,9 @@ def _print(answer: Diffed, swept: Sweep | None, verbose: bool) -> None:
         headlines = {Verdict.BROKEN: "Behaviour changes.", Verdict.WORKS: "Nothing that ran on both sides breaks."}
         say(headlines.get(answer.verdict, "Not all was compared, so there is no answer."))
     if answer.changes or swept:
-        steps = {step_of(each.old, each.new) for each in answer.changes} if not swept else {step_of(swept.old, swept.new)}
+        steps = (
+            {step_of(each.old, each.new) for each in answer.changes} if not swept else {step_of(swept.old, swept.new)}
+        )
         title = f"{count(len(answer.changes), 'change')} in generated programs"
         say_changes(title if len(steps) > 1 else f"{title}: {min(steps)}", answer.changes, verbose, len(steps) > 1)
     if swept:

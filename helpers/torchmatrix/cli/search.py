@@ -15,7 +15,7 @@ from torchmatrix.base.wording import count, label
 from torchmatrix.cli import options
 from torchmatrix.cli.change_text import say_changes, say_what_ran
 from torchmatrix.cli.terminal import Terminal
-from torchmatrix.experiments.sweeping.sides import installations_for, store, sweep_of
+from torchmatrix.experiments.sweeping.jobs import run_sweeps
 from torchmatrix.experiments.sweeping.sweep import Effort
 from torchmatrix.judge.judge import Judge
 from torchmatrix.machine.target import Target
@@ -24,6 +24,7 @@ from torchmatrix.matrix.definition import Matrix, load_matrix
 from torchmatrix.matrix.selectors import default_cells, select_cells, selectors_for
 from torchmatrix.session.runner import Session
 from torchmatrix.session.setup import Setup
+from torchmatrix.session.slurm import Slurm
 
 
 @click.command("search")
@@ -34,6 +35,7 @@ from torchmatrix.session.setup import Setup
 @click.option("--target", default="cpu-2", show_default=True, help="Programs run on the CPU, on up to 2 ranks.")
 @options.results_option("What is found goes to its subfolder `changes`.")
 @click.option("-v", "--verbose", is_flag=True, help="Give every finding, with its script.")
+@options.slurm_options
 def command(
     selectors: tuple[str, ...],
     seed: int | None,
@@ -42,6 +44,7 @@ def command(
     target: str,
     results: Path,
     verbose: bool,
+    slurm: Slurm | None,
 ) -> None:
     """Run generated programs in each selected cell: against themselves, and against the cell of the release before.
 
@@ -51,18 +54,14 @@ def command(
         raise BadInput("Generated programs run on the CPU. Leave --target out.")
     matrix, terminal = load_matrix(), Terminal()
     effort = Effort(int(datetime.date.today().strftime("%G%V")) if seed is None else seed, tries)
-    session, issues = Session(matrix, Setup(Target.parse(target)), terminal), Issues(Judge(matrix))
+    session, issues = Session(matrix, Setup(Target.parse(target)), terminal, slurm), Issues(Judge(matrix))
     cells = select_cells(matrix, selectors, patches) if selectors else default_cells(matrix, "search")
     faults, unanswered = 0, 0
-    for sides in _sweeps_of(matrix, cells):
-        try:
-            with terminal.working_on(" against ".join(sides)):
-                swept = sweep_of(session, installations_for(session, sides), effort)
-        except NotMeasured as error:
-            terminal.note(str(error))
+    for swept in run_sweeps(session, list(_sweeps_of(matrix, cells)), effort, results):
+        if isinstance(swept, NotMeasured):
+            terminal.note(str(swept))
             unanswered += 1
             continue
-        store(swept, results)
         changes = changes_in(matrix, issues, swept)
         where = step_of(swept.old, swept.new) if swept.old else label(swept.new)
         say_changes(f"{count(len(changes), 'change' if swept.old else 'broken rule')} in {where}", changes, verbose)

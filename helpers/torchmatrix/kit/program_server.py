@@ -68,7 +68,11 @@ class _Server:
 
 
 def serve(address: str) -> None:
-    with Client(address, "AF_UNIX") as connection, contextlib.closing(_Server()) as server, contextlib.suppress(EOFError):
+    with (
+        Client(address, "AF_UNIX") as connection,
+        contextlib.closing(_Server()) as server,
+        contextlib.suppress(EOFError),
+    ):
         while True:
             job, arguments = json.loads(connection.recv_bytes())
             connection.send_bytes(json.dumps(getattr(server, job)(**arguments)).encode())

@@ -42,11 +42,7 @@ class Part:
         is_a_model = hasattr(self.owner, "model_fields")  # pydantic's, whose __init__ takes only **data
         given = inspect.signature(self.owner).parameters if is_a_model else self.signature.parameters
         for each in given.values():
-            if (
-                each.name == "self"
-                or each.name[0] == "_"
-                or each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-            ):
+            if each.name == "self" or each.name[0] == "_" or each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
                 continue
             default = each.default.value if isinstance(each.default, enum.Enum) else each.default
             admitted = [type(default), *self._admitted_by(each.annotation)]

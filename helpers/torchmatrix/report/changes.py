@@ -32,7 +32,9 @@ def swept_steps(report: Report) -> list[SweptStep]:
 
 def _step(report: Report, sweep: Sweep) -> SweptStep:
     changes = changes_in(report.matrix, report.adviser.archive.issues, sweep)
-    answered, refused, left = (sum(getattr(each, key) for each in sweep.coverage) for key in ("programs", "no_answer", "not_shrunk"))
+    answered, refused, left = (
+        sum(getattr(each, key) for each in sweep.coverage) for key in ("programs", "no_answer", "not_shrunk")
+    )
     summary = (
         f"{count(len(changes), 'change' if sweep.old else 'broken rule')} in {count(answered, 'program')}, on {sweep.date}. "
         f"{refused} more gave no answer{f', and {left} differ and were not shrunk' if left else ''}."

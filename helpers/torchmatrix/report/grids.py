@@ -19,9 +19,9 @@ from torchmatrix.judge.verdicts import Flaw, ranked
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.known_issues import KnownIssue
 from torchmatrix.matrix.locks import LockFolder
+from torchmatrix.report.patches import PatchGrid, patch_grids_of
 from torchmatrix.report.projects import ProjectGrid, project_grids
 from torchmatrix.report.squares import Square, SquareRun, torch_range, version_order
-from torchmatrix.report.patches import PatchGrid, patch_grids_of
 from torchmatrix.results.changes import Sweep
 from torchmatrix.results.merging import Measured, oldest_first
 from torchmatrix.results.record import Hardware, Result
@@ -215,7 +215,9 @@ def build_report(results: Iterable[Result], judge: Judge, sweeps: Iterable[Sweep
     )
     projects = project_grids(results)
     rest = tuple(map(square, others))
-    return Report(Adviser(archive, Question()), tuple(ordered), tuple(grids), rest, projects, patch_grids, tuple(sweeps))
+    return Report(
+        Adviser(archive, Question()), tuple(ordered), tuple(grids), rest, projects, patch_grids, tuple(sweeps)
+    )
 
 
 def key_of(stack: Mapping[str, str], matrix: Matrix) -> Key:

@@ -101,10 +101,14 @@ def test_it_tells_what_it_could_not_try(swept):
 
 def test_a_script_shows_its_change_without_torchmatrix(swept, torch_python):
     folder, wheels, answer = swept
-    (folder / "shown.py").write_text(next(each["script"] for each in answer["changes"] if each["choices"] == ["ranks=2"]))
+    (folder / "shown.py").write_text(
+        next(each["script"] for each in answer["changes"] if each["choices"] == ["ranks=2"])
+    )
 
     printed = [
-        subprocess.run([torch_python, "shown.py"], cwd=folder, env={"PYTHONPATH": str(wheel)}, capture_output=True, text=True)
+        subprocess.run(
+            [torch_python, "shown.py"], cwd=folder, env={"PYTHONPATH": str(wheel)}, capture_output=True, text=True
+        )
         for wheel in wheels
     ]
 

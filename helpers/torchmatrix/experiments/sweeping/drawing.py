@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from torchmatrix.base.errors import NotMeasured
+from torchmatrix.base.wording import first_line
 from torchmatrix.experiments.sweeping.programs import PLAIN, Choice, Program, Space
 from torchmatrix.judge.observations import Observed
 
@@ -49,7 +51,9 @@ class _Drawer:
 
     def _try_each_alone(self) -> None:
         """One that is refused is tried beside what its error names, and then beside what many options need."""
-        space, (plain, *_) = self._space, self._run([PLAIN])[0]
+        space, (plain, *others) = self._space, self._run([PLAIN])[0]
+        if all(each.error for each in (plain, *others)):
+            raise NotMeasured(f"Even the plain program of {space.family.name} fails: {first_line(plain.error)}")
         trying = {each: [space.needed_by(each)] for each in space.choices}
         first = True
         while trying:

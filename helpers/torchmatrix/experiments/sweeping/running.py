@@ -6,26 +6,23 @@ import contextlib
 import json
 import socket
 import tempfile
-from collections.abc import Callable, Collection, Iterator, MutableMapping
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from torchmatrix.base.errors import MachineFault, NotMeasured
 from torchmatrix.base.wording import first_line, label
-from torchmatrix.environments.layers import inventory_of
-from torchmatrix.experiments.additions import name_of
-from torchmatrix.experiments.installations import Installation, installed
 from torchmatrix.experiments.proof import damage_in
 from torchmatrix.experiments.sweeping.programs import Signatures
 from torchmatrix.judge.observations import Observed
 from torchmatrix.machine.blame import is_machine_fault
 from torchmatrix.matrix.families import Family
-from torchmatrix.matrix.known_issues import OTHER_PACKAGES
 from torchmatrix.session.commands import CommandJob
 from torchmatrix.session.runner import Session
-from torchmatrix.session.variables import short_temporary_folder
+from torchmatrix.session.variables import UsersCode, short_temporary_folder
 
 _VARIABLES = {
     "CUDA_VISIBLE_DEVICES": "",
@@ -36,28 +33,31 @@ _VARIABLES = {
 }
 
 
-Versions = tuple[dict[str, str], dict[str, str]]  # those that a side names, and those of other packages
+@dataclass(frozen=True)
+class ReadySide:
+    """An environment that is installed, so that running programs in it needs no network."""
+
+    python: Path
+    code: UsersCode
+    stack: dict[str, str]  # the packages that the side names
+    beside: dict[str, str]
+    is_a_release: bool  # a branch, or the user's own environment, may only call itself by a release's number
 
 
 class Runner:
     """Runs scripts in one environment, and remembers what each gave."""
 
-    def __init__(
-        self, connection: Connection, versions: Versions, damage: Callable[[], str], seen: MutableMapping[str, Observed]
-    ) -> None:
-        self._connection, self._damage, self._seen = connection, damage, seen
-        self.stack, self.beside = versions
+    def __init__(self, session: Session, side: ReadySide, connection: Connection, seen: dict[str, Observed]) -> None:
+        self._session, self.side, self._connection, self._seen = session, side, connection, seen
         self.runs = 0
 
     def signatures(self, family: Family) -> Signatures:
         parts = [part for slot in family.slots.values() for part in slot.parts]
         answer = self._ask("describe", imports=family.imports, parts=parts)
         if error := answer.get("error"):
-            if cause := self._damage() or (is_machine_fault(error) and first_line(error)):
+            if cause := damage_in(self._session, self.side.python) or (is_machine_fault(error) and first_line(error)):
                 raise MachineFault(cause)
-            raise NotMeasured(
-                f"The programs fail to import in {label(self.stack)}: {first_line(error)}"
-            )
+            raise NotMeasured(f"The programs fail to import in {label(self.side.stack)}: {first_line(error)}")
         return answer["parts"]  # type: ignore[no-any-return]
 
     def run(self, script: str, seconds: float, ranks: int, reset: str | None, attempt: int = 0) -> Observed:
@@ -74,18 +74,13 @@ class Runner:
             self._connection.send_bytes(json.dumps([job, arguments]).encode())
             return json.loads(self._connection.recv_bytes())  # type: ignore[no-any-return]
         except (OSError, EOFError):
-            raise MachineFault(
-                "The programs' server has died. Check the memory, and try again."
-            ) from None
+            raise MachineFault("The programs' server has died. Check the memory, and try again.") from None
 
 
 @contextlib.contextmanager
-def runner_in(
-    session: Session, installation: Installation, also: Collection[str], seen: MutableMapping[str, Observed]
-) -> Iterator[Runner]:
-    """`also` has the packages outside the matrix that are swept. `seen` has what has run in just this installation."""
+def runner_in(session: Session, side: ReadySide, seen: dict[str, Observed]) -> Iterator[Runner]:
+    """`seen` has what has already run in just this environment."""
     with contextlib.ExitStack() as held:
-        python, code = held.enter_context(installed(session, installation))
         folder = Path(held.enter_context(tempfile.TemporaryDirectory(dir=short_temporary_folder())))
         server = held.enter_context(socket.create_server(str(folder / "socket"), family=socket.AF_UNIX))
         server.settimeout(0.2)
@@ -95,10 +90,10 @@ def runner_in(
             folder / "log",
             folder,
             variables={**_VARIABLES, "TMPDIR": str(folder)},
-            users_code=code if code.layers or code.own_environment else None,
+            users_code=side.code if side.code != UsersCode() else None,
             should_stop=lambda process, seconds: bool(ended),
         )
-        running = held.enter_context(ThreadPoolExecutor(1)).submit(session.run_command, python, job)
+        running = held.enter_context(ThreadPoolExecutor(1)).submit(session.run_command, side.python, job)
         held.callback(ended.append, True)
         while not running.done():
             with contextlib.suppress(socket.timeout):
@@ -106,10 +101,4 @@ def runner_in(
                 break
         else:
             raise MachineFault(f"The programs' server did not start: {running.result().complaint}")
-        found = inventory_of(python, code.layers, code.own_environment).versions
-        pinned = [name for name in map(name_of, installation.additions.requirements) if name in also]
-        stack = {name: found[name].partition("+")[0] for name in (*installation.cell.stack, *pinned)}
-        others = found.keys() - stack.keys()
-        beside = {name: found[name] for name in ("python", *OTHER_PACKAGES, *also) if name in others}
-        connection = held.enter_context(Connection(accepted.detach()))
-        yield Runner(connection, (stack, beside), lambda: damage_in(session, python), seen)
+        yield Runner(session, side, held.enter_context(Connection(accepted.detach())), seen)

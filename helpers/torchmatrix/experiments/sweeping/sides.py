@@ -1,33 +1,26 @@
-"""Installs the releases that a sweep compares, and stores what it finds."""
+"""Turns the sides of a sweep, as the user wrote them, into installed environments."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import re
 import shlex
 import sys
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from torchmatrix.base.errors import BadInput, NotMeasured, Uninstallable
-from torchmatrix.base.wording import label
-from torchmatrix.environments.layers import Source, metadata_of
-from torchmatrix.experiments.additions import AdditionsReader
+from torchmatrix.environments.layers import Source, inventory_of, metadata_of
+from torchmatrix.experiments.additions import AdditionsReader, name_of
 from torchmatrix.experiments.comparing.sides import held_equal, read_sides
-from torchmatrix.experiments.installations import Installation
-from torchmatrix.experiments.sweeping.running import runner_in
-from torchmatrix.experiments.sweeping.sweep import Effort, families_for, sweep
-from torchmatrix.judge.observations import Observed
+from torchmatrix.experiments.installations import Installation, installed
+from torchmatrix.experiments.sweeping.running import ReadySide
 from torchmatrix.matrix.families import load_families
+from torchmatrix.matrix.known_issues import OTHER_PACKAGES
 from torchmatrix.readers.project_folder import absolute
-from torchmatrix.readers.sweep_files import sweep_in
-from torchmatrix.results.changes import FOLDER, Sweep
-from torchmatrix.results.files import write_atomically
-from torchmatrix.results.own_files import require_free
 from torchmatrix.session.runner import Session
 
 _LINK = re.compile(r".*://.*|.*\.(whl|tar\.gz)")
@@ -58,47 +51,19 @@ def installations_for(session: Session, texts: Sequence[str]) -> list[Installati
     return held_equal(session, read_sides(session, sides, {}), added, ())
 
 
-@functools.lru_cache(maxsize=2)
-def _seen_in(pins: str) -> MutableMapping[str, Observed]:
-    """In a row of releases, each runs its programs once: not again as the next one's reference."""
-    return {}
-
-
-def sweep_of(session: Session, installations: Sequence[Installation], effort: Effort) -> Sweep:
-    for installation in installations:
-        if installation.lock and installation.lock.uninstallable:
-            raise NotMeasured(f"{installation.cell} cannot be installed: {installation.lock.uninstallable}")
-    with contextlib.ExitStack() as held:
-        pins = [str((each.cell, each.lock and each.lock.versions)) for each in installations]
-        shares = is_of_releases(installations) and len({*pins}) == len(pins)  # a release against itself runs twice
-        runners = [
-            held.enter_context(runner_in(session, each, _also_swept(), _seen_in(key) if shares else {}))
-            for each, key in zip(installations, pins)
-        ]
-        stacks = [each.stack for each in runners]
-        every = [{**each.beside, **each.stack} for each in runners]
-        families = [each for each in load_families() if all(session.matrix.version_in(s, each.library) for s in stacks)]
-        chosen = families_for(session.matrix, families, every)
-        if not chosen or (len(stacks[0]) > 1 and {each.library for each in chosen} == {"torch"}):
-            libraries = ", ".join(dict.fromkeys(each.library for each in load_families()))
-            raise NotMeasured(f"No programs are written for {label(stacks[-1])}. There are some for {libraries}.")
-        return sweep(chosen, runners, effort, session.listener)
-
-
-def is_of_releases(installations: Sequence[Installation]) -> bool:
-    """A branch or an environment of the user's may call itself by a release's number, and is not that release."""
-    return not any(each.additions.sources or each.own_python or each.build for each in installations)
-
-
-def store(found: Sweep, results: Path) -> Path:
-    def is_a_sweep(content: bytes) -> bool:
-        with contextlib.suppress(ValueError):
-            return bool(sweep_in(content))
-        return False
-
-    require_free(path := results / FOLDER / found.file_name, is_a_sweep, "--results")
-    write_atomically(path, found.as_text())
-    return path
+@contextlib.contextmanager
+def ready(session: Session, installation: Installation) -> Iterator[ReadySide]:
+    if installation.lock and installation.lock.uninstallable:
+        raise NotMeasured(f"{installation.cell} cannot be installed: {installation.lock.uninstallable}")
+    additions, also = installation.additions, _also_swept()
+    with installed(session, installation) as (python, code):
+        found = inventory_of(python, code.layers, code.own_environment).versions
+        pinned = [name for name in map(name_of, additions.requirements) if name in also and not additions.sources]
+        stack = {name: found[name].partition("+")[0] for name in (*installation.cell.stack, *pinned)}
+        others = found.keys() - stack.keys()
+        beside = {name: found[name] for name in ("python", *OTHER_PACKAGES, *also) if name in others}
+        is_a_release = not (additions.sources or installation.own_python or installation.build)
+        yield ReadySide(python, code, stack, beside, is_a_release)
 
 
 def _also_swept() -> list[str]:

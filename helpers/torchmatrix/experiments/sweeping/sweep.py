@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import functools
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+from torchmatrix.base.errors import NotMeasured
 from torchmatrix.base.listener import Listener
+from torchmatrix.base.wording import label
 from torchmatrix.experiments.sweeping.checks import (
     AgainstItsTwin,
     BetweenReleases,
@@ -20,15 +24,17 @@ from torchmatrix.experiments.sweeping.checks import (
 from torchmatrix.experiments.sweeping.drawing import Drawn, draw
 from torchmatrix.experiments.sweeping.hunting import Finding, hunt
 from torchmatrix.experiments.sweeping.programs import PLAIN, Program, Space, program_of
-from torchmatrix.experiments.sweeping.running import Runner
+from torchmatrix.experiments.sweeping.running import ReadySide, Runner, runner_in
 from torchmatrix.experiments.sweeping.scripts import script_of
-from torchmatrix.judge.observations import differences
+from torchmatrix.judge.observations import Observed, differences
 from torchmatrix.matrix.definition import Matrix
-from torchmatrix.matrix.families import Family
+from torchmatrix.matrix.families import Family, load_families
 from torchmatrix.results.changes import Coverage, Found, Sweep
 from torchmatrix.results.scrub import scrub
+from torchmatrix.session.runner import Session
 
 _TRIES_FOR_A_ROW = 3  # programs that shrinking may run
+_TOLD_EVERY = 50  # programs
 _ROWS_FOR_AN_EFFECT = 3  # in which an option that does nothing alone is looked at
 
 
@@ -38,48 +44,74 @@ class Effort:
     rows: int | None = None  # in place of each family's own number
 
 
-def families_for(matrix: Matrix, families: Sequence[Family], stacks: Sequence[Mapping[str, str]]) -> list[Family]:
+def sweep(session: Session, sides: Sequence[ReadySide], effort: Effort) -> Sweep:
+    """With two sides, the changes from the first to the second. With one, the rules that it breaks."""
+    started, families = time.monotonic(), _families_for(session.matrix, sides)
+    apart = all(each.is_a_release for each in sides) and len({each.python for each in sides}) == len(sides)
+    with contextlib.ExitStack() as held:
+        runners = [held.enter_context(runner_in(session, s, _seen_in(s.python) if apart else {})) for s in sides]
+        parts = [_of_one_family(family, runners, effort, session.listener) for family in families]
+    return Sweep(
+        old=sides[0].stack if sides[1:] else {},
+        new=sides[-1].stack,
+        beside=tuple(each.beside for each in sides),
+        date=datetime.date.today().isoformat(),
+        seed=effort.seed,
+        runs=sum(each.runs for each in runners),
+        seconds=round(time.monotonic() - started, 1),
+        coverage=tuple(coverage for coverage, _ in parts),
+        found=tuple(each for _, found in parts for each in found),
+    )
+
+
+@functools.lru_cache(maxsize=2)
+def _seen_in(python: Path) -> dict[str, Observed]:
+    """In a row of releases, each runs its programs once, and not again as the next one's reference."""
+    return {}
+
+
+def _families_for(matrix: Matrix, sides: Sequence[ReadySide]) -> list[Family]:
     """Those of the packages that differ. Where no library does, those of every library, or else torch's."""
 
-    def versions(name: str) -> set[str | None]:
-        return {matrix.version_in(stack, name) for stack in stacks}
+    def differs(name: str) -> bool:
+        return len({matrix.version_in({**each.beside, **each.stack}, name) for each in sides}) > 1
 
-    usable = [f for f in families if None not in versions(f.library) and all(matrix.holds(f.when, s) for s in stacks)]
+    every = load_families()
+    usable = [f for f in every if all(matrix.holds({f.library: "", **f.when}, side.stack) for side in sides)]
     of_libraries = [each for each in usable if each.library != "torch"]
-    changed = [each for each in usable if any(len(versions(name)) > 1 for name in (each.library, *each.also_sweeps))]
+    without_programs = {name for side in sides for name in side.stack if name in matrix.distributions and differs(name)}
+    without_programs -= {name for each in of_libraries for name in matrix.names_of(each.library)}
+    if without_programs or not (of_libraries if len(sides[-1].stack) > 1 else usable):
+        libraries = ", ".join(dict.fromkeys(each.library for each in every))
+        stacks = " against ".join(label(each.stack) for each in sides)
+        raise NotMeasured(f"No programs suit {stacks}. There are some for two releases of: {libraries}.")
+    changed = [each for each in usable if any(map(differs, (each.library, *each.also_sweeps)))]
     return changed if any(each in of_libraries for each in changed) else of_libraries or usable
 
 
-def sweep(families: Sequence[Family], runners: Sequence[Runner], effort: Effort, listener: Listener) -> Sweep:
-    """With two runners, the changes from the first to the second. With one, the rules that it breaks."""
-    started, runs_before = time.monotonic(), sum(each.runs for each in runners)
-    coverage, found = [], []
-    for family in families:
-        tell: Callable[[str], None] = lambda message: listener.progress(f"{family.name}: {message}")  # noqa: B023, E731
-        tell("reading the signatures")
-        space, rows = Space(family, [each.signatures(family) for each in runners]), effort.rows or family.rows
-        tell(f"running {len(space.choices)} choices alone, and {rows} programs that combine them")
-        drawn = draw(space, functools.partial(observe_all, runners, space), effort.seed, rows)
-        programs, left = list(dict.fromkeys([PLAIN, *drawn.alone.values(), *drawn.rows])), 0
-        for check, own in _checks(space, runners, programs, drawn):
-            hunted = hunt(check, own, _TRIES_FOR_A_ROW * rows, tell)
-            found += [_blamed(_found(check, each), each.program, space, runners) for each in hunted.findings]
-            left += hunted.left
-        idle = _without_effect(space, runners[0], drawn) if len(runners) == 1 else ()
-        answered = len(programs) if drawn.alone else 0
-        counts = answered, drawn.unanswered, left, drawn.pairs, drawn.pairs_met
-        coverage.append(Coverage(family.name, *counts, tuple(space.lacking_values), idle))
-    return Sweep(
-        old=runners[0].stack if runners[1:] else {},
-        new=runners[-1].stack,
-        beside=tuple(each.beside for each in runners),
-        date=datetime.date.today().isoformat(),
-        seed=effort.seed,
-        runs=sum(each.runs for each in runners) - runs_before,
-        seconds=round(time.monotonic() - started, 1),
-        coverage=tuple(coverage),
-        found=tuple(found),
-    )
+def _of_one_family(
+    family: Family, runners: Sequence[Runner], effort: Effort, listener: Listener
+) -> tuple[Coverage, list[Found]]:
+    def tell(message: str) -> None:
+        listener.progress(f"{family.name}: {message}")
+
+    def run(programs: Sequence[Program]) -> list[tuple[Observed, ...]]:
+        observed = []
+        for start in range(0, len(programs), _TOLD_EVERY):
+            tell(f"running programs, {runners[-1].runs} so far")
+            observed += observe_all(runners, space, programs[start : start + _TOLD_EVERY])
+        return observed
+
+    space, rows = Space(family, [each.signatures(family) for each in runners]), effort.rows or family.rows
+    drawn = draw(space, run, effort.seed, rows)
+    programs, found, left = list(dict.fromkeys([PLAIN, *drawn.alone.values(), *drawn.rows])), [], 0
+    for check, own in _checks(space, runners, programs, drawn):
+        hunted = hunt(check, own, _TRIES_FOR_A_ROW * rows, tell)
+        found += [_blamed(_found(check, each), each.program, space, runners) for each in hunted.findings]
+        left += hunted.left
+    idle = _without_effect(space, runners[0], drawn) if len(runners) == 1 else ()
+    counts = len(programs), drawn.unanswered, left, drawn.pairs, drawn.pairs_met
+    return Coverage(family.name, *counts, tuple(space.lacking_values), idle), found
 
 
 def _checks(
