@@ -37,6 +37,9 @@ def say_changes(title: str, changes: Sequence[Change], verbose: bool, with_steps
 def say_what_ran(sweep: Sweep, verbose: bool) -> None:
     say()
     say(f"{count(sweep.runs, 'run')} on the CPU took {sweep.seconds:.0f} s, from the seed {sweep.seed}.")
+    old, new = sweep.beside[0], sweep.beside[-1]
+    if unequal := [f"{name} {old[name]} and {new[name]}" for name in old if new.get(name, old[name]) != old[name]]:
+        say(f"These could not be held equal: {', '.join(unequal)}.")
     for each in sweep.coverage:
         say(_coverage(each, verbose), 2, "- ")
     aside = Counter(SetAside(each.set_aside) for each in sweep.found if each.set_aside)

@@ -57,6 +57,10 @@ class Difference:
         return self.name.partition(":")[0]
 
     @property
+    def topic(self) -> str:
+        return self.subject.partition(" ")[0]
+
+    @property
     def is_loud(self) -> bool:
         return self.subject in (ERROR, *TRAINING)
 
@@ -75,7 +79,7 @@ def differences(old: Observed, new: Observed, tolerance: float = DRIFT_LIMIT) ->
         for place, each in _in_one_series(name, rank, sides[0], sides[1], tolerance):
             if each.name not in found or place < found[each.name][0]:
                 found[each.name] = place, each
-    ordered = [each for _, each in sorted(found.values(), key=lambda each: (not each[1].is_loud, each[0]))]
+    ordered = [each for _, each in sorted(found.values(), key=lambda each: (_urgency(each[1]), each[0]))]
     return [*ordered, *_in_order_of_hooks(old, new)]
 
 
@@ -101,6 +105,11 @@ def broken_rules(observed: Observed) -> list[Difference]:
                 broken.append(Difference(name, "a logged mean lies between its parts", seen))
                 break
     return broken
+
+
+def _urgency(difference: Difference) -> int:
+    """Other files have other contents, and almost anything moves some hook."""
+    return 0 if difference.is_loud else {"saved": 2, "unreadable": 2, "hook": 3}.get(difference.topic, 1)
 
 
 def _in_one_series(
@@ -155,7 +164,7 @@ def _in_order_of_hooks(old: Observed, new: Observed) -> list[Difference]:
     orders = [sorted((place, key[1][5:]) for key in alike for place, _ in each.notes[key]) for each in (old, new)]
     for (_, one), (_, other) in zip(*orders):
         if one != other:
-            return [Difference(f"hook order: {one}", f"{one} first", f"{other} first", tells_its_cause=True)]
+            return [Difference(f"hook order: {one}", f"{one} first", f"{other} first")]
     return []
 
 

@@ -83,8 +83,8 @@ class Workers:
 def last_error() -> str:
     """Of the exception that is being handled. Where that passes on another process's traceback, that one's error."""
     lines = "".join(traceback.format_exception_only(*sys.exc_info()[:2])).strip().splitlines()
-    frames = [number for number, line in enumerate(lines) if line.startswith('  File "')]
-    after = lines[frames[-1] :] if frames else lines
+    starts = [number for number, line in enumerate(lines) if line.endswith("Traceback (most recent call last):")]
+    after = lines[starts[-1] + 1 :] if starts else lines
     return "\n".join(after[next((n for n, line in enumerate(after) if line[:1].strip()), 0) :])[:2000]
 
 

@@ -6,7 +6,7 @@ docs/maintaining/sweep.md describes the keys.
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Optional
+from typing import Literal, Optional
 
 from torchmatrix.base import paths
 from torchmatrix.matrix.toml_file import Table, reading, typed
@@ -44,11 +44,12 @@ class Family(Table, frozen=True):
     imports: str
     rows: int  # how many programs combine options
     when: dict[str, str] = {}
-    also_sweeps: tuple[str, ...] = ()  # packages outside the matrix that its programs use
+    # Other packages that its programs use. Unless a side pins one, both take the older or the newer side's.
+    also_sweeps: dict[str, Literal["older", "newer"]] = {}
     # Code that clears what the library keeps between programs. Without any, each program gets a new process.
     reset: Optional[str] = None
     kinds: dict[str, tuple[str, ...]] = {}  # what the template can vary, without what it does by itself
-    often: tuple[str, ...] = ()  # the kinds and classes that many options need, to have any effect
+    often: tuple[str, ...] = ()  # the kinds, classes and options that most trainings have. Their values are paired
     slow: tuple[str, ...] = ()  # patterns of the choices that take seconds, and so run only alone
     slots: dict[str, Slot] = {}
     given: dict[str, str] = {}  # an argument's pattern, and the code that it gets unless an option is drawn for it

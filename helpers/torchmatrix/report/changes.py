@@ -36,8 +36,8 @@ def _step(report: Report, sweep: Sweep) -> SweptStep:
         sum(getattr(each, key) for each in sweep.coverage) for key in ("programs", "no_answer", "not_shrunk")
     )
     summary = (
-        f"{count(len(changes), 'change' if sweep.old else 'broken rule')} in {count(answered, 'program')}, on {sweep.date}. "
-        f"{refused} more gave no answer{f', and {left} differ and were not shrunk' if left else ''}."
+        f"{count(len(changes), 'change' if sweep.old else 'broken rule')} in {count(answered, 'program')}, "
+        f"on {sweep.date}. {refused} more gave no answer{f', and {left} differ and were not shrunk' if left else ''}."
     )
     title = step_of(sweep.old, sweep.new) if sweep.old else f"{label(sweep.new)}, against itself"
     return SweptStep(sweep.file_name.removesuffix(SUFFIX), title, summary, changes)

@@ -1,10 +1,11 @@
-"""Chooses the programs: each choice alone, then many together, until every two options have met."""
+"""Chooses the programs: each choice alone, then many together, so that every two of them meet."""
 
 from __future__ import annotations
 
 import itertools
 import random
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -14,9 +15,10 @@ from torchmatrix.experiments.sweeping.programs import PLAIN, Choice, Program, Sp
 from torchmatrix.judge.observations import Observed
 
 Run = Callable[[Sequence[Program]], Sequence[Sequence[Observed]]]  # each program, on each side
-_REPAIRS, _ROUNDS = 6, 5
+Pair = tuple[str, str]
+_REPAIRS, _ROUNDS = 6, 4
 _LONGEST_ROW = 30  # choices. A longer one is seldom accepted, and is slow to shrink
-# How likely a choice is in a row.
+# How likely a choice is in a random row.
 _OFTEN, _KIND, _OPTION_OF_ALL, _OPTION_OF_ITS_OWN, _IF_IT_CUTS_SHORT = 0.6, 0.3, 0.15, 0.3, 0.15
 
 
@@ -25,11 +27,12 @@ class Drawn:
     alone: dict[Choice, Program]  # each choice that some side accepts, with the least that it needs
     rows: list[Program]  # some side accepts each
     unanswered: int  # programs that every side refused
-    pairs: int  # of options and kinds that can meet
+    pairs: int  # of options and kinds that one program can hold
     pairs_met: int
 
 
 def draw(space: Space, run: Run, seed: int, rows: int) -> Drawn:
+    """A third of the rows pairs the values of the kinds, a third is random, and the rest pairs all the options."""
     return _Drawer(space, run, seed).draw(rows)
 
 
@@ -37,16 +40,22 @@ class _Drawer:
     def __init__(self, space: Space, run: Run, seed: int) -> None:
         self._space, self._run, self._seed = space, run, seed
         self._alone: dict[Choice, Program] = {}
-        self._weights: dict[Choice, float] = {}
-        self._unanswered, self._chance = 0, random.Random(seed)
+        self._weights: dict[Choice, float] = {}  # of those that may be in a row
+        self._refused: set[Program] = set()  # two choices that an error has named together
+        self._unanswered = 0
 
     def draw(self, rows: int) -> Drawn:
         self._try_each_alone()
-        chosen = self._accepted([self._random_row(number) for number in range(rows - rows // 4)])
-        usable = {each.key: each for each in sorted(self._weights, key=self._weights.__getitem__)}
-        pairs = [two for two in itertools.combinations(sorted(usable), 2) if self._joined(PLAIN, map(usable.get, two))]
-        for _ in range(_ROUNDS):  # a row may lose some of its pairs before it is accepted
-            chosen += self._accepted(self._rows_for(_unmet(pairs, chosen), -(-rows // 4 // _ROUNDS)))
+        often = self._space.family.often
+        main = {str(c): [c] for c, w in self._weights.items() if w == 1 and (not c.call or c.key in often)}
+        chosen = self._accepted(self._rows_for(main, self._pairs_of(main), rows // 3, "kinds"))
+        chosen += self._accepted([self._random_row(number) for number in range(2 * rows // 3 - len(chosen))])
+        options: dict[str, list[Choice]] = {}
+        for choice in self._weights:
+            options.setdefault(choice.key, []).append(choice)
+        pairs = self._pairs_of(options)
+        for number in range(_ROUNDS):  # a row may lose some of its pairs before it is accepted
+            chosen += self._accepted(self._rows_for(options, _unmet(pairs, chosen), -(-rows // 3 // _ROUNDS), number))
         return Drawn(self._alone, chosen, self._unanswered, len(pairs), len(pairs) - len(_unmet(pairs, chosen)))
 
     def _try_each_alone(self) -> None:
@@ -55,28 +64,28 @@ class _Drawer:
         if all(each.error for each in (plain, *others)):
             raise NotMeasured(f"Even the plain program of {space.family.name} fails: {first_line(plain.error)}")
         trying = {each: [space.needed_by(each)] for each in space.choices}
-        first = True
         while trying:
             programs = {choice: own.pop(0) for choice, own in trying.items()}
             for (choice, program), sides in zip(programs.items(), self._run(list(programs.values()))):
-                if working := [each for each in sides if not each.error]:
-                    self._alone[choice] = program
-                    cuts_short = 3 * len(working[0].values("weights")) <= len(plain.values("weights"))
-                    if not choice.fits(space.family.slow):
-                        self._weights[choice] = _IF_IT_CUTS_SHORT if cuts_short or len(working) < len(sides) else 1
+                if not (working := [each for each in sides if not each.error]):
+                    self._unanswered += 1
+                    if program == space.needed_by(choice):
+                        trying[choice] += self._with_companions(program, sides[-1].error)
                     continue
-                self._unanswered += 1
-                trying[choice] += self._with_companions(program, sides[-1].error) if first else []
-            trying, first = {c: own for c, own in trying.items() if own and c not in self._alone}, False
+                self._alone[choice] = program
+                if not choice.fits(space.family.slow):
+                    cuts_short = 3 * len(working[0].values("weights")) < len(plain.values("weights")) + 1
+                    doubtful = len(working) < len(sides) or (cuts_short and plain.values("weights"))
+                    self._weights[choice] = _IF_IT_CUTS_SHORT if doubtful else 1
+            trying = {choice: own for choice, own in trying.items() if own and choice not in self._alone}
 
     def _with_companions(self, program: Program, error: str) -> list[Program]:
         space = self._space
-        first = {each.key: each for each in space.choices[::-1] if not each.fits(space.family.slow)}
-        last = {each.key: each for each in space.choices if not each.fits(space.family.slow)}
-        named = [each for each in last.values() if _is_named(each, error) and each.key not in dict(program)]
-        usual = frozenset(each for each in first.values() if not each.call and each.fits(space.family.often))
-        joined = [space.joined(program, space.needed_by(each)) for each in named]
-        return [each for each in [*joined[:2], space.joined(program, usual)] if each and each != program]
+        quick = [each for each in space.choices if not each.fits(space.family.slow) and each.key not in dict(program)]
+        named = _named_in(error, {each.key: each for each in quick}.values())
+        usual = {each.key: each for each in quick[::-1] if not each.call and each.key in space.family.often}
+        additions = [*map(space.needed_by, named[:2]), frozenset(usual.values())]
+        return [each for more in additions if more and (each := space.joined(program, more))]
 
     def _random_row(self, number: int) -> Program:
         """Each key draws by itself, so that a release with one more option gets nearly the same rows."""
@@ -88,48 +97,62 @@ class _Drawer:
             choices = [Choice(key, value) for value in space.values[key] if Choice(key, value) in self._weights]
             choice = chance[key].choice(choices) if choices else None
             if choice and chance[key].random() < self._likelihood(choice, row) * self._weights[choice]:
-                row = self._joined(row, [choice]) or row
+                row = self._with(row, choice) or row
         return row
 
     def _likelihood(self, choice: Choice, row: Program) -> float:
         space = self._space
         if companions := self._companions(choice):  # or else the few that many need would be in most rows
             return _OPTION_OF_ITS_OWN * all(each.key in dict(row) for each in companions)
-        if choice.fits(space.family.often) and "." not in choice.key:
-            return _OFTEN
+        if choice.key in space.family.often:
+            return _KIND if "." in choice.key else _OFTEN
         if not choice.call:
             return _KIND
         if not space.is_optional(choice.call):
             return _OPTION_OF_ALL
         if choice.value:
             return _OPTION_OF_ITS_OWN * (Choice(choice.call) in row)
-        slot = space.calls[choice.call].slot
-        rivals = sum(each.slot == slot for each in space.calls.values())
-        return _OPTION_OF_ALL if rivals == 1 else 1.5 / rivals
+        rivals = sum(each.slot == space.calls[choice.call].slot for each in space.calls.values())
+        return min(_KIND, 1.5 / rivals)
 
     def _companions(self, choice: Choice) -> Program:
         return self._alone[choice] - self._space.needed_by(choice)
 
-    def _rows_for(self, unmet: Sequence[tuple[str, str]], most: int) -> list[Program]:
-        chance, rows = self._chance, list[Program]()
-        while unmet and len(rows) < most:
-            by_key = {c.key: c for c in sorted(self._weights, key=lambda c: (self._weights[c], chance.random()))}
-            row, longest = PLAIN, min(_LONGEST_ROW, 2 + len(unmet) // most)
-            for two in chance.sample(unmet, len(unmet)):
-                if len(row) < longest and (len(row) < longest / 3 or not dict(row).keys().isdisjoint(two)):
-                    row = self._joined(row, map(by_key.get, two)) or row
+    def _pairs_of(self, items: dict[str, list[Choice]]) -> list[Pair]:
+        needs = {name: self._space.needed_by(choices[0]) for name, choices in items.items()}
+        pairs = itertools.combinations(sorted(items), 2)
+        return [(one, other) for one, other in pairs if self._space.joined(needs[one], needs[other])]
+
+    def _rows_for(self, items: dict[str, list[Choice]], pairs: Sequence[Pair], most: int, turn: object) -> list[Program]:
+        """Each starts from a pair that has not met, and grows by the item that meets the most of what it holds."""
+        chance, rows = random.Random(f"{self._seed} {turn}"), list[Program]()
+        partners: dict[str, set[str]] = {name: set() for name in sorted(items)}
+        for one, other in pairs:
+            partners[one].add(other)
+            partners[other].add(one)
+        while any(partners.values()) and len(rows) < most:
+            luck = {name: chance.random() for name in partners}
+            row, held = PLAIN, list[str]()
+            gains = Counter([max(partners, key=lambda name: len(partners[name]) * luck[name])])
+            while gains and len(row) < _LONGEST_ROW:
+                del gains[name := max(gains, key=lambda name: gains[name] + luck[name])]
+                (choice,) = chance.choices(items[name], [self._weights[each] ** 2 for each in items[name]])
+                if chance.random() < self._weights[choice] ** bool(held) and (longer := self._with(row, choice)):
+                    row, held = longer, [*held, name]
+                    gains.update(sorted(partners[name].difference(held)))
+            for name in held:
+                partners[name].difference_update(held)
             rows.append(row)
-            unmet = _unmet(unmet, [row])
         return rows
 
-    def _joined(self, row: Program | None, choices: Iterable[Choice | None]) -> Program | None:
-        for choice in filter(None, choices):
-            if row is not None and choice.key not in dict(row):
-                row = self._space.joined(row, self._alone[choice])
-        return row
+    def _with(self, row: Program, choice: Choice) -> Program | None:
+        """A companion that the row holds with another value will do."""
+        companions = [each for each in self._companions(choice) if each.key not in dict(row)]
+        longer = self._space.joined(row, self._space.needed_by(choice).union(companions))
+        return None if longer is None or any(two <= longer for two in self._refused) else longer
 
     def _accepted(self, rows: Sequence[Program]) -> list[Program]:
-        """A row that every side refuses loses a choice that its error names, or else a third of them."""
+        """A row that every side refuses loses a choice that its error names, or else a quarter of them."""
         accepted: list[Program] = []
         for _ in range(_REPAIRS + 1):
             errors = {row: all(e.error for e in sides) and sides[-1].error for row, sides in zip(rows, self._run(rows))}
@@ -140,16 +163,21 @@ class _Drawer:
 
     def _repaired(self, row: Program, error: str) -> Program:
         chance, choices = random.Random(f"{self._seed} {sorted(row)}"), sorted(row)
-        named = [each for each in choices if _is_named(each, error)]
-        options = [each for each in named if each.value] or named
-        dropped = chance.sample(options, 1) if options else chance.sample(choices, -(-len(choices) // 3))
-        return self._space.without(row, dropped)
+        named = _named_in(error, choices)
+        self._refused |= {frozenset(named[:2])} if len(named) > 1 else set()
+        return self._space.without(row, chance.sample(named, 1) if named else chance.sample(choices, -(-len(row) // 4)))
 
 
-def _is_named(choice: Choice, error: str) -> bool:
-    return bool(re.search(rf"\b{choice.key.rpartition('.')[2]}\b", error))
+def _named_in(error: str, choices: Iterable[Choice]) -> list[Choice]:
+    """The longest names first, and none that is only a part of another. "Batch size finder" names BatchSizeFinder."""
+    named = []
+    for choice in sorted(choices, key=lambda each: (-len(each.key.rpartition(".")[2]), bool(each.call))):
+        words = re.findall("[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", choice.key.rpartition(".")[2])
+        error, times = re.subn(rf"(?i)\b{'[ _]?'.join(words)}\b", " ", error)
+        named += [choice] * bool(times)
+    return named
 
 
-def _unmet(pairs: Iterable[tuple[str, str]], rows: Iterable[Program]) -> list[tuple[str, str]]:
+def _unmet(pairs: Iterable[Pair], rows: Iterable[Program]) -> list[Pair]:
     met = {two for row in rows for two in itertools.combinations(sorted(dict(row)), 2)}
     return [two for two in pairs if two not in met]

@@ -22,10 +22,15 @@ class Finding:
     set_aside: SetAside | None
 
     def explains(self, program: Program, difference: Difference) -> bool:
-        if not any(each.name == difference.name for each in self.differences):
+        names = {each.name for each in self.differences}
+        if difference.tells_its_cause and difference.name in names and not self.set_aside:
+            return True
+        if not {each.likeness for each in self.program} <= {each.likeness for each in program}:
             return False
-        has_its_choices = {each.likeness for each in self.program} <= {each.likeness for each in program}
-        return has_its_choices or (difference.tells_its_cause and not self.set_aside)
+        # One that takes several options is rare enough to stand for all that differs in the same notes.
+        is_rare = sum(bool(each.value) for each in self.program) > 1 and not self.differences[0].tells_its_cause
+        topics = {"hook", *(each.topic for each in self.differences)} if is_rare else set()
+        return difference.name in names or (not difference.is_loud and difference.topic in topics)
 
 
 @dataclass(frozen=True)
@@ -90,32 +95,39 @@ class _Hunter:
 
     def _finding(self, program: Program, name: str) -> Finding:
         program = self._shrunk(program, name)
+        together = self._of_one_cause(program, name)
+        first = together[0]
+        watched = tuple(each for each in WATCHES if _needs(first, each))
+        if not (confirmed := self._confirmed(program, first, watched)):
+            return Finding(program, tuple(each for each in together if each.name == name), watched, SetAside.UNSTEADY)
+        check, set_aside = self._check, None
+        if check.has_other_draws(program, first):
+            set_aside = SetAside.DRAWS
+        elif check.has_only_rounding(program, first):
+            set_aside = SetAside.ROUNDING
+        return Finding(program, (confirmed, *together[1:]), watched, set_aside)
+
+    def _of_one_cause(self, program: Program, name: str) -> list[Difference]:
+        """All follows from a loud one. The plain program may hold any number of quiet ones, and a new key is its own."""
         found = self._unexplained(program)
-        first = next(each for each in found if each.name == name)
-        rest = (
-            self._differences(program) if first.is_loud else [each for each in found if each.subject == first.subject]
-        )
-        manner = Manner(tuple(each for each in WATCHES if _needs(first, each)), fresh=True)
-        again = [each for each in self._check.differences(program, manner) if each.name == name]
-        if [(each.old, each.new) for each in again] != [(first.old, first.new)] and not self._repeats(program, again):
-            return Finding(program, (first,), manner.watched, SetAside.UNSTEADY)
-        set_aside = (
-            SetAside.DRAWS
-            if self._check.has_other_draws(program, first)
-            else SetAside.ROUNDING
-            if self._check.has_only_rounding(program, first)
-            else None
-        )
-        rest = [each for each in rest if each.name != name and (first.is_loud or self._is_steady(program, each))]
-        return Finding(program, (again[0], *rest), manner.watched, set_aside)
+        own = next(each for each in found if each.name == name)
+        if own.is_loud:
+            return [own, *(each for each in self._differences(program) if each is not own)]
+        again = self._check.differences(program, Manner(attempt=1))
+        if own not in again:
+            return [own]
+        alike = (each for each in found if each in again and each.tells_its_cause == own.tells_its_cause)
+        return [each for each in alike if each.topic == own.topic or (program and not own.tells_its_cause)]
 
-    def _is_steady(self, program: Program, difference: Difference) -> bool:
-        return difference in self._check.differences(program, Manner(attempt=1))
-
-    def _repeats(self, program: Program, fresh: Sequence[Difference]) -> bool:
-        """Whether two runs in new processes agree, where the first differed from those in a used one."""
-        manner = Manner(tuple(each for each in WATCHES if fresh and _needs(fresh[0], each)), fresh=True)
-        return bool(fresh) and fresh[0] in self._check.differences(program, dataclasses.replace(manner, attempt=1))
+    def _confirmed(self, program: Program, seen: Difference, watched: tuple[str, ...]) -> Difference | None:
+        """As its own script shows it, in new processes. Where that is other than it was seen, it must show so twice."""
+        for attempt in (0, 1):
+            found = self._check.differences(program, Manner(watched, fresh=True, attempt=attempt))
+            now = next((each for each in found if each.name == seen.name), None)
+            if now is None or now == seen:
+                return now
+            seen = now
+        return None
 
     def _shrunk(self, program: Program, name: str) -> Program:
         """Drops ever smaller runs of choices, starting with those that least often go with this difference."""

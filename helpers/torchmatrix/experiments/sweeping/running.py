@@ -19,6 +19,7 @@ from torchmatrix.experiments.proof import damage_in
 from torchmatrix.experiments.sweeping.programs import Signatures
 from torchmatrix.judge.observations import Observed
 from torchmatrix.machine.blame import is_machine_fault
+from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.families import Family
 from torchmatrix.session.commands import CommandJob
 from torchmatrix.session.runner import Session
@@ -39,7 +40,8 @@ class ReadySide:
 
     python: Path
     code: UsersCode
-    stack: dict[str, str]  # the packages that the side names
+    cell: Cell
+    stack: dict[str, str]  # the installed versions of the cell's packages, and of the others that are swept
     beside: dict[str, str]
     is_a_release: bool  # a branch, or the user's own environment, may only call itself by a release's number
 

@@ -74,14 +74,14 @@ def _families_for(matrix: Matrix, sides: Sequence[ReadySide]) -> list[Family]:
     """Those of the packages that differ. Where no library does, those of every library, or else torch's."""
 
     def differs(name: str) -> bool:
-        return len({matrix.version_in({**each.beside, **each.stack}, name) for each in sides}) > 1
+        return len({matrix.version_in(each.stack, name) for each in sides}) > 1
 
     every = load_families()
-    usable = [f for f in every if all(matrix.holds({f.library: "", **f.when}, side.stack) for side in sides)]
+    usable = [f for f in every if all(matrix.holds({f.library: "", **f.when}, side.cell.stack) for side in sides)]
     of_libraries = [each for each in usable if each.library != "torch"]
-    without_programs = {name for side in sides for name in side.stack if name in matrix.distributions and differs(name)}
-    without_programs -= {name for each in of_libraries for name in matrix.names_of(each.library)}
-    if without_programs or not (of_libraries if len(sides[-1].stack) > 1 else usable):
+    named = {matrix.distributions[name].name for side in sides for name, _ in side.cell.libraries}
+    untried = named - {name for each in of_libraries for name in (each.library, *each.also_sweeps)}
+    if any(map(differs, untried)) or not (of_libraries if named else usable):
         libraries = ", ".join(dict.fromkeys(each.library for each in every))
         stacks = " against ".join(label(each.stack) for each in sides)
         raise NotMeasured(f"No programs suit {stacks}. There are some for two releases of: {libraries}.")
