@@ -56,6 +56,11 @@ class Difference:
     def subject(self) -> str:
         return self.name.partition(":")[0]
 
+    def is_an_echo_of(self, other: Difference) -> bool:
+        """The same two values under the same key, as when what is logged is also saved."""
+        own, others = ((re.split(r"[.: ]", each.name)[-1], each.old, each.new) for each in (self, other))
+        return own == others and self.gap is not None
+
     @property
     def topic(self) -> str:
         return self.subject.partition(" ")[0]

@@ -84,7 +84,7 @@ class Check(abc.ABC):
         usual, reseeded = self.runs(program), self.runs(program, Manner(seed=10))
         by_seed = (any(each.name == difference.name for each in differences(*two)) for two in zip(usual, reseeded))
         alike = (len({repr(repeats_in(each, difference.name)) for each in two}) == 1 for two in (usual, reseeded))
-        return all(by_seed) and (difference.name not in DRAWN or any(alike))
+        return all(by_seed) and any(alike) if difference.name in DRAWN else any(by_seed)
 
     def has_only_rounding(self, program: Program, difference: Difference) -> bool:
         """Whether the training is inexact, and moves a tenth as far when its first weights move by one last bit."""

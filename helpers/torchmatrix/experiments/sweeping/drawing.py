@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import random
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,11 +11,12 @@ from dataclasses import dataclass
 from torchmatrix.base.errors import NotMeasured
 from torchmatrix.base.wording import first_line
 from torchmatrix.experiments.sweeping.programs import PLAIN, Choice, Program, Space
+from torchmatrix.experiments.sweeping.refusals import Refusals, named_in
 from torchmatrix.judge.observations import Observed
 
 Run = Callable[[Sequence[Program]], Sequence[Sequence[Observed]]]  # each program, on each side
 Pair = tuple[str, str]
-_REPAIRS, _ROUNDS = 6, 4
+_REPAIRS, _ROUNDS = 6, 10
 _LONGEST_ROW = 30  # choices. A longer one is seldom accepted, and is slow to shrink
 # How likely a choice is in a random row.
 _OFTEN, _KIND, _OPTION_OF_ALL, _OPTION_OF_ITS_OWN, _IF_IT_CUTS_SHORT = 0.6, 0.3, 0.15, 0.3, 0.15
@@ -41,22 +41,29 @@ class _Drawer:
         self._space, self._run, self._seed = space, run, seed
         self._alone: dict[Choice, Program] = {}
         self._weights: dict[Choice, float] = {}  # of those that may be in a row
-        self._refused: set[Program] = set()  # two choices that an error has named together
+        self._refusals = Refusals(seed)
         self._unanswered = 0
 
     def draw(self, rows: int) -> Drawn:
         self._try_each_alone()
         often = self._space.family.often
         main = {str(c): [c] for c, w in self._weights.items() if w == 1 and (not c.call or c.key in often)}
-        chosen = self._accepted(self._rows_for(main, self._pairs_of(main), rows // 3, "kinds"))
+        chosen = self._covering(main, [], rows // 3)
         chosen += self._accepted([self._random_row(number) for number in range(2 * rows // 3 - len(chosen))])
         options: dict[str, list[Choice]] = {}
         for choice in self._weights:
             options.setdefault(choice.key, []).append(choice)
+        chosen += self._covering(options, chosen, rows // 3)
         pairs = self._pairs_of(options)
-        for number in range(_ROUNDS):  # a row may lose some of its pairs before it is accepted
-            chosen += self._accepted(self._rows_for(options, _unmet(pairs, chosen), -(-rows // 3 // _ROUNDS), number))
         return Drawn(self._alone, chosen, self._unanswered, len(pairs), len(pairs) - len(_unmet(pairs, chosen)))
+
+    def _covering(self, items: dict[str, list[Choice]], before: Sequence[Program], most: int) -> list[Program]:
+        """In rounds, since a row may lose some of its pairs before it is accepted."""
+        pairs, rows = self._pairs_of(items), list[Program]()
+        for number in range(_ROUNDS):
+            share = most * (number + 1) // _ROUNDS - most * number // _ROUNDS
+            rows += self._accepted(self._rows_for(items, _unmet(pairs, [*before, *rows]), share, number))
+        return rows
 
     def _try_each_alone(self) -> None:
         """One that is refused is tried beside what its error names, and then beside what many options need."""
@@ -82,7 +89,7 @@ class _Drawer:
     def _with_companions(self, program: Program, error: str) -> list[Program]:
         space = self._space
         quick = [each for each in space.choices if not each.fits(space.family.slow) and each.key not in dict(program)]
-        named = _named_in(error, {each.key: each for each in quick}.values())
+        named = named_in(error, {each.key: each for each in quick}.values())
         usual = {each.key: each for each in quick[::-1] if not each.call and each.key in space.family.often}
         additions = [*map(space.needed_by, named[:2]), frozenset(usual.values())]
         return [each for more in additions if more and (each := space.joined(program, more))]
@@ -149,35 +156,21 @@ class _Drawer:
         """A companion that the row holds with another value will do."""
         companions = [each for each in self._companions(choice) if each.key not in dict(row)]
         longer = self._space.joined(row, self._space.needed_by(choice).union(companions))
-        return None if longer is None or any(two <= longer for two in self._refused) else longer
+        return None if longer is None or self._refusals.foresee(longer) else longer
 
     def _accepted(self, rows: Sequence[Program]) -> list[Program]:
-        """A row that every side refuses loses a choice that its error names, or else a quarter of them."""
+        """A row that every side refuses loses a choice, and is tried again."""
         accepted: list[Program] = []
         for _ in range(_REPAIRS + 1):
             errors = {row: all(e.error for e in sides) and sides[-1].error for row, sides in zip(rows, self._run(rows))}
+            for row, error in errors.items():
+                self._refusals.record(row, error or "")
             accepted += [row for row, error in errors.items() if not error]
-            rows = [self._repaired(row, error) for row, error in errors.items() if error]
+            rows = [self._space.without(row, self._refusals.to_drop(row, error)) for row, error in errors.items() if error]
             self._unanswered += len(rows)
         return accepted
 
-    def _repaired(self, row: Program, error: str) -> Program:
-        chance, choices = random.Random(f"{self._seed} {sorted(row)}"), sorted(row)
-        named = _named_in(error, choices)
-        self._refused |= {frozenset(named[:2])} if len(named) > 1 else set()
-        return self._space.without(row, chance.sample(named, 1) if named else chance.sample(choices, -(-len(row) // 4)))
-
-
-def _named_in(error: str, choices: Iterable[Choice]) -> list[Choice]:
-    """The longest names first, and none that is only a part of another. "Batch size finder" names BatchSizeFinder."""
-    named = []
-    for choice in sorted(choices, key=lambda each: (-len(each.key.rpartition(".")[2]), bool(each.call))):
-        words = re.findall("[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", choice.key.rpartition(".")[2])
-        error, times = re.subn(rf"(?i)\b{'[ _]?'.join(words)}\b", " ", error)
-        named += [choice] * bool(times)
-    return named
-
 
 def _unmet(pairs: Iterable[Pair], rows: Iterable[Program]) -> list[Pair]:
-    met = {two for row in rows for two in itertools.combinations(sorted(dict(row)), 2)}
+    met = {two for row in rows for two in itertools.combinations(sorted({name for c in row for name in (c.key, str(c))}), 2)}
     return [two for two in pairs if two not in met]

@@ -25,6 +25,8 @@ class Finding:
         names = {each.name for each in self.differences}
         if difference.tells_its_cause and difference.name in names and not self.set_aside:
             return True
+        if not difference.is_loud and not self.set_aside and any(map(difference.is_an_echo_of, self.differences)):
+            return True
         if not {each.likeness for each in self.program} <= {each.likeness for each in program}:
             return False
         # One that takes several options is rare enough to stand for all that differs in the same notes.
