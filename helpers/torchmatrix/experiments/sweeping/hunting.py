@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from torchmatrix.experiments.sweeping.checks import Check, Manner
 from torchmatrix.experiments.sweeping.programs import Choice, Program
 from torchmatrix.experiments.sweeping.scripts import WATCHES
-from torchmatrix.judge.observations import Difference
+from torchmatrix.judge.observations import Difference, differences
 from torchmatrix.results.changes import SetAside
 
 
@@ -96,6 +96,9 @@ class _Hunter:
         return [self._space.without(program, [min(suspects, key=uses.__getitem__)])] if suspects else []
 
     def _finding(self, program: Program, name: str) -> Finding:
+        if len(program) > 2 and all(each.name != name for each in self._check.differences(program, Manner(attempt=1))):
+            own = (each for each in self._differences(program) if each.name == name)
+            return Finding(program, tuple(own), WATCHES, SetAside.UNSTEADY)
         program = self._shrunk(program, name)
         together = self._of_one_cause(program, name)
         first = together[0]
@@ -122,14 +125,15 @@ class _Hunter:
         return [each for each in alike if each.topic == own.topic or (program and not own.tells_its_cause)]
 
     def _confirmed(self, program: Program, seen: Difference, watched: tuple[str, ...]) -> Difference | None:
-        """As its own script shows it, in new processes. Where that is other than it was seen, it must show so twice."""
-        for attempt in (0, 1):
-            found = self._check.differences(program, Manner(watched, fresh=True, attempt=attempt))
-            now = next((each for each in found if each.name == seen.name), None)
+        """As its own script shows it, in new processes. If its values vary, they must do so on one side alone."""
+        manners = [Manner(watched, fresh=True, attempt=attempt) for attempt in (0, 1)]
+        for manner in manners:
+            now = next((each for each in self._check.differences(program, manner) if each.name == seen.name), None)
             if now is None or now == seen:
                 return now
-            seen = now
-        return None
+        twice = zip(*(self._check.runs(program, manner) for manner in manners))
+        steady = (all(each.subject != seen.subject for each in differences(*runs)) for runs in twice)
+        return now if any(steady) else None
 
     def _shrunk(self, program: Program, name: str) -> Program:
         """Drops ever smaller runs of choices, starting with those that least often go with this difference."""
