@@ -157,6 +157,8 @@ def _explaining(found: Found, sides: Mapping[KnownIssue, str]) -> KnownIssue | N
     fitting = [issue for issue, side in sides.items() if _could_show(issue, found, side)]
     source = judge_script(found.script) if fitting else None
     reaching = [issue for issue in fitting if source and source.shows(issue.trigger)[0] is not Applies.NO]
+    if _subject(found) == ERROR:  # its own error tells more than its trigger
+        reaching = reaching or [issue for issue in fitting if not issue.common_error]
     return max(reaching, key=lambda each: sum(part[0].kind != "unseen" for part in each.trigger), default=None)
 
 
@@ -164,7 +166,7 @@ def _could_show(issue: KnownIssue, found: Found, side: str) -> bool:
     subject = _subject(found)
     if subject == ERROR:
         return bool(issue.error.search(found.old if side == OLD else found.new))
-    if issue.harm is Harm.STOPS or not issue.trigger:
+    if not issue.trigger or (issue.harm is Harm.STOPS and not issue.noted_as):
         return False
     shown = [each for kind in issue.shows_as for each in _SHOWS_AS.get(kind, _OF_THE_WEIGHTS)]
     if found.rule and subject in TRAINING:  # only the final weights are compared, and any such fault reaches them

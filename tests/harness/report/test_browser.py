@@ -1,16 +1,19 @@
 """The site in headless Chromium, from file://. Without Chromium these fail: see .ci/install-tools."""
 
+import dataclasses
+
 import pytest
 from playwright.sync_api import expect
 
 from invented import result, scenario
 from torchmatrix.report.site import write_site
+from torchmatrix.results.changes import Coverage, Found, Sweep
 from torchmatrix.results.record import RankFailure
 
 MARKUP = '"></script></pre><img src=x onerror="window.ran=1"><script>window.ran=1</script>\u2028{{ 7*7 }}'
 MIXED, BROKEN, BEYOND = (f"torch-{torch}_lightning-2.1.4" for torch in ("2.1.2", "2.9.1", "2.10.0"))
 UNTESTED = "torch-2.1.2_lightning-2.6.6"
-PAGES = ["index", "issues", "compare", "overhead", "drift", "portability"]
+PAGES = ["index", "issues", "compare", "changes", "overhead", "drift", "portability"]
 expect.set_options(timeout=30_000)
 
 
@@ -34,8 +37,21 @@ def site(tmp_path_factory, report_of):
         result(scenario("load", measurements={"portability": loaded}), selection=("x",)),
     )
     folder = tmp_path_factory.mktemp("site")
-    write_site(report, folder)
+    found = Found("lightning/trainer", f"logged: {MARKUP}", MARKUP, "2", (MARKUP,), script=f"print(1)  # {MARKUP}")
+    sides = [{"torch": "2.1.2", "lightning": version} for version in ("2.0.9", "2.1.4")]
+    swept = Sweep(*sides, ({}, {}), MARKUP, 0, 2, 1.0, (Coverage("lightning/trainer", 7, 1, 0, 3, 3),), (found,))
+    write_site(dataclasses.replace(report, sweeps=(swept,)), folder)
     return folder
+
+
+def test_a_change_opens_on_its_script(visit):
+    page = visit("changes.html")
+
+    expect(page.locator("h2")).to_have_text("lightning 2.0.9 to 2.1.4, with torch 2.1.2")
+    expect(page.locator("summary")).to_contain_text("No known issue explains it.")
+    page.locator("summary").click()
+    expect(page.locator("details pre")).to_contain_text("print(1)  # " + MARKUP[:40])
+    assert page.evaluate("window.ran") is None
 
 
 def square(page, name):

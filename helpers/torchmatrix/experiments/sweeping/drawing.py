@@ -130,7 +130,9 @@ class _Drawer:
         pairs = itertools.combinations(sorted(items), 2)
         return [(one, other) for one, other in pairs if self._space.joined(needs[one], needs[other])]
 
-    def _rows_for(self, items: dict[str, list[Choice]], pairs: Sequence[Pair], most: int, turn: object) -> list[Program]:
+    def _rows_for(
+        self, items: dict[str, list[Choice]], pairs: Sequence[Pair], most: int, turn: object
+    ) -> list[Program]:
         """Each starts from a pair that has not met, and grows by the item that meets the most of what it holds."""
         chance, rows = random.Random(f"{self._seed} {turn}"), list[Program]()
         partners: dict[str, set[str]] = {name: set() for name in sorted(items)}
@@ -166,11 +168,17 @@ class _Drawer:
             for row, error in errors.items():
                 self._refusals.record(row, error or "")
             accepted += [row for row, error in errors.items() if not error]
-            rows = [self._space.without(row, self._refusals.to_drop(row, error)) for row, error in errors.items() if error]
+            rows = [
+                self._space.without(row, self._refusals.to_drop(row, error)) for row, error in errors.items() if error
+            ]
             self._unanswered += len(rows)
         return accepted
 
 
 def _unmet(pairs: Iterable[Pair], rows: Iterable[Program]) -> list[Pair]:
-    met = {two for row in rows for two in itertools.combinations(sorted({name for c in row for name in (c.key, str(c))}), 2)}
+    met = {
+        two
+        for row in rows
+        for two in itertools.combinations(sorted({name for c in row for name in (c.key, str(c))}), 2)
+    }
     return [two for two in pairs if two not in met]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -113,7 +112,7 @@ class _Hunter:
         return Finding(program, (confirmed, *together[1:]), watched, set_aside)
 
     def _of_one_cause(self, program: Program, name: str) -> list[Difference]:
-        """All follows from a loud one. The plain program may hold any number of quiet ones, and a new key is its own."""
+        """All follows from a loud one. The plain program may hold many quiet ones, and a new key stands apart."""
         found = self._unexplained(program)
         own = next(each for each in found if each.name == name)
         if own.is_loud:
