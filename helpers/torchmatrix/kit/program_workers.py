@@ -20,6 +20,8 @@ import torch
 _STILL_FOR = 1.5  # seconds in which no process of a program computes, or waits for a core, after which it has hung
 _LOOK_EVERY = 0.25
 _MOST_PROGRAMS = 200  # in one process, so that what they leak cannot grow
+# Libraries patch these for a while, and some leave them patched after an error.
+_CLASSES = {kind: dict(vars(kind)) for kind in (torch.utils.data.DataLoader, torch.utils.data.BatchSampler)}
 
 
 class Workers:
@@ -132,6 +134,12 @@ def _reset(variables: dict[str, str]) -> None:
     os.environ.update(variables)
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
+    for kind, own in _CLASSES.items():
+        for name in vars(kind).keys() | own.keys():
+            if name not in own:
+                delattr(kind, name)
+            elif vars(kind).get(name) is not own[name]:
+                setattr(kind, name, own[name])
     torch.set_default_dtype(torch.float32)
     torch.set_grad_enabled(True)
     torch.set_anomaly_enabled(False)

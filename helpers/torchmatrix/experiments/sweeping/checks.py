@@ -92,8 +92,12 @@ class Check(abc.ABC):
         if difference.gap is None or not any(each.subject in TRAINING for each in differences(one, other, 0)):
             return False
         half = any("16" in str(each) for each in program)
-        nudged = self.runs(program, Manner(nudge=2**-7 if half else 2**-22))[0]
-        return any(each.name == difference.name for each in differences(one, nudged, difference.gap / 10))
+
+        def moves(manner: Manner) -> bool:
+            found = differences(one, self.runs(program, manner)[0], (difference.gap or 0) / 10)
+            return any(each.name == difference.name for each in found)
+
+        return moves(Manner(nudge=2**-7 if half else 2**-22)) and not moves(Manner(attempt=1))  # that is a race
 
 
 class BetweenReleases(Check):
