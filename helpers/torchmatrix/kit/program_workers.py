@@ -17,7 +17,7 @@ from typing import NoReturn
 import psutil
 import torch
 
-_STILL_FOR = 1.5  # seconds in which no process of a program computes, or waits for a core, after which it has hung
+_STILL_FOR = 2  # seconds in which no process of a program computes, or waits for a core, after which it has hung
 _LOOK_EVERY = 0.25
 _MOST_PROGRAMS = 200  # in one process, so that what they leak cannot grow
 # Libraries patch these for a while, and some leave them patched after an error.
@@ -44,13 +44,15 @@ class Workers:
         """Returns the first error, and the modules that were imported. Only time that is spent computing counts."""
         for connection in self._processes:
             connection.send((folder, reset))
-        waiting, errors, imported, still, spent = list(self._processes), list[str](), list[str](), 0.0, [0.0]
+        waiting, errors, imported = list(self._processes), list[str](), list[str]()
+        still, first, last = 0.0, 0.0, 0.0  # how long they have slept, and what they had computed at two looks
         self._programs_left -= 1
-        while waiting and still < (_LOOK_EVERY if any(errors) else _STILL_FOR) and spent[-1] - spent[:2][-1] < seconds:
+        # After one rank's error, the others need not be given long: they most likely wait for it.
+        while waiting and still < (_LOOK_EVERY if any(errors) else _STILL_FOR) and last - first < seconds:
             if not (ready := wait(waiting, _LOOK_EVERY)):
                 now, asleep = self._look()
-                still = still + _LOOK_EVERY if asleep and now - spent[-1] < _LOOK_EVERY / 10 else 0
-                spent.append(now)
+                still = still + _LOOK_EVERY if asleep and now - last < _LOOK_EVERY / 10 else 0
+                first, last = first or now, max(last, now)
             for connection in [each for each in waiting if each in ready]:
                 waiting.remove(connection)
                 try:
@@ -72,13 +74,16 @@ class Workers:
             connection.close()
 
     def _look(self) -> tuple[float, bool]:
-        """The seconds that they and their children have computed, and whether all are asleep."""
+        """The seconds that they and their children have computed, and whether every thread is asleep."""
         seconds, asleep = 0.0, True
         for process in self._processes.values():
-            with contextlib.suppress(psutil.Error):
+            try:
                 for each in (process, *process.children(recursive=True)):
                     seconds += sum(each.cpu_times()[:4])
-                    asleep &= each.status() in (psutil.STATUS_SLEEPING, psutil.STATUS_ZOMBIE)
+                    states = {psutil.Process(thread.id).status() for thread in each.threads()}
+                    asleep &= states <= {psutil.STATUS_SLEEPING, psutil.STATUS_ZOMBIE}
+            except psutil.Error:  # one has just ended, so something moves
+                asleep = False
         return seconds, asleep
 
 

@@ -20,13 +20,16 @@ class Finding:
     watched: tuple[str, ...]
     set_aside: SetAside | None
 
+    def lies_in(self, program: Program) -> bool:
+        return {each.likeness for each in self.program} <= {each.likeness for each in program}
+
     def explains(self, program: Program, difference: Difference) -> bool:
         names = {each.name for each in self.differences}
         if difference.tells_its_cause and difference.name in names and not self.set_aside:
             return True
         if not difference.is_loud and not self.set_aside and any(map(difference.is_an_echo_of, self.differences)):
             return True
-        if not {each.likeness for each in self.program} <= {each.likeness for each in program}:
+        if not self.lies_in(program):
             return False
         # One that takes several options is rare enough to stand for all that differs in the same notes.
         is_rare = sum(bool(each.value) for each in self.program) > 1 and not self.differences[0].tells_its_cause
@@ -89,10 +92,13 @@ class _Hunter:
         return found[:1] if found and found[0].is_loud else found
 
     def _uncovered(self, program: Program, hiding: Finding) -> list[Program]:
-        """Without the rarest of the choices that the loud finding needs."""
-        suspects = [each for each in sorted(program) if each.key in dict(hiding.program)]
-        uses = Counter(each for other in self._seen for each in other)
-        return [self._space.without(program, [min(suspects, key=uses.__getitem__)])] if suspects else []
+        """Without the rarest choice of this loud finding, and of each other one that the program would meet next."""
+        uses, smaller = Counter(each for other in self._seen for each in other), program
+        for finding in (hiding, *(each for each in self._findings if each.differences[0].is_loud and each is not hiding)):
+            suspects = [each for each in sorted(smaller) if each.key in dict(finding.program)]
+            if suspects and (finding is hiding or finding.lies_in(smaller)):
+                smaller = self._space.without(smaller, [min(suspects, key=uses.__getitem__)])
+        return [smaller] if smaller != program else []
 
     def _finding(self, program: Program, name: str) -> Finding:
         if len(program) > 2 and all(each.name != name for each in self._check.differences(program, Manner(attempt=1))):
@@ -144,17 +150,18 @@ class _Hunter:
         def suspicion(choice: Choice) -> tuple[float, Choice]:
             return with_it[choice.likeness] ** 2 / (in_all[choice.likeness] + 1), choice
 
-        size = len(program)
-        while size > 0:
-            size, start, last = max(1, size // 2), 0, size <= 3
+        size = max(1, len(program) // 2)
+        while True:
+            start, before = 0, program
             while dropped := sorted(program, key=suspicion)[start : start + size]:
                 smaller = self._space.without(program, dropped)
                 if any(each.name == name for each in self._unexplained(smaller)):
                     program = smaller
                 else:
                     start += size
-            size = 0 if last else min(size, len(program))
-        return program
+            if size == 1 and program == before:  # a choice may have been kept only for one that went after it
+                return program
+            size = max(1, min(size, len(program)) // 2)
 
 
 def _needs(difference: Difference, watch: str) -> bool:

@@ -33,7 +33,7 @@ from torchmatrix.results.changes import Coverage, Found, Sweep
 from torchmatrix.results.scrub import scrub
 from torchmatrix.session.runner import Session
 
-_TRIES_FOR_A_ROW = 3  # programs that shrinking may run
+_TRIES_FOR_A_ROW = 2  # programs that shrinking may run
 _TOLD_EVERY = 50  # programs
 _ROWS_FOR_AN_EFFECT = 3  # in which an option that does nothing alone is looked at
 
