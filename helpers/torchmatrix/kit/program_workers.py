@@ -17,7 +17,9 @@ from typing import NoReturn
 import psutil
 import torch
 
-_STILL_FOR = 2  # seconds in which no process of a program computes, or waits for a core, after which it has hung
+# Seconds in which no thread of a program computes, or waits for a core, after which it has hung. A program in a new
+# process decides what is reported, and must outlast the 5 s for which torch waits for a loader's worker.
+_STILL_FOR, _STILL_FOR_IF_NEW = 2, 7
 _LOOK_EVERY = 0.25
 _MOST_PROGRAMS = 200  # in one process, so that what they leak cannot grow
 # Libraries patch these for a while, and some leave them patched after an error.
@@ -47,8 +49,9 @@ class Workers:
         waiting, errors, imported = list(self._processes), list[str](), list[str]()
         still, first, last = 0.0, 0.0, 0.0  # how long they have slept, and what they had computed at two looks
         self._programs_left -= 1
+        patience = _STILL_FOR_IF_NEW if reset is None else _STILL_FOR
         # After one rank's error, the others need not be given long: they most likely wait for it.
-        while waiting and still < (_LOOK_EVERY if any(errors) else _STILL_FOR) and last - first < seconds:
+        while waiting and still < (_LOOK_EVERY if any(errors) else patience) and last - first < seconds:
             if not (ready := wait(waiting, _LOOK_EVERY)):
                 now, asleep = self._look()
                 still = still + _LOOK_EVERY if asleep and now - last < _LOOK_EVERY / 10 else 0

@@ -31,10 +31,19 @@ class Finding:
             return True
         if not self.lies_in(program):
             return False
+        first = self.differences[0]
+        if first.tells_its_cause and self.program and not first.is_loud:  # one new key brings others like it
+            return difference.name in names or (difference.tells_its_cause and difference.topic == first.topic)
         # One that takes several options is rare enough to stand for all that differs in the same notes.
-        is_rare = sum(bool(each.value) for each in self.program) > 1 and not self.differences[0].tells_its_cause
+        is_rare = sum(bool(each.value) for each in self.program) > 1
         topics = {"hook", *(each.topic for each in self.differences)} if is_rare else set()
         return difference.name in names or (not difference.is_loud and difference.topic in topics)
+
+    def repeats(self, other: Finding) -> bool:
+        """With other values of the same options, one side still gives the very same."""
+        own, others = self.differences[0], other.differences[0]
+        alike = dict(self.program).keys() == dict(other.program).keys() and self.set_aside is other.set_aside
+        return alike and own.name == others.name and (own.old == others.old or own.new == others.new)
 
 
 @dataclass(frozen=True)
@@ -68,7 +77,8 @@ class _Hunter:
                 continue
             self._findings.append(self._finding(program, self._unexplained(program)[0].name))
             self._waiting.append(program)
-        return Hunted(self._findings, sum(bool(self._unexplained(each)) for each in self._waiting))
+        distinct = [each for n, each in enumerate(self._findings) if not any(map(each.repeats, self._findings[:n]))]
+        return Hunted(distinct, sum(bool(self._unexplained(each)) for each in self._waiting))
 
     def _urgency(self, program: Program) -> tuple[object, ...]:
         """The smallest first, as they need no shrinking. Then what alters the training, and what may hide that."""

@@ -11,7 +11,7 @@ from torchmatrix.base.wording import first_line
 from torchmatrix.experiments.sweeping.programs import Choice, Program
 
 _ENOUGH_ROWS = 3  # with one error, for what they share to be its cause
-_LARGEST_CAUSE = 3
+_LARGEST_CAUSE = 4
 
 
 class Refusals:
@@ -19,21 +19,22 @@ class Refusals:
         self._seed = seed
         self._rows: dict[str, list[Program]] = defaultdict(list)  # by their error. The accepted ones have none
         self._uses = Counter[Choice]()
-        self._causes: dict[str, Program] = {}
+        self._causes: set[Program] = set()
 
     def record(self, row: Program, error: str) -> None:
         self._rows[kind := _kind_of(error)].append(row)
         self._uses.update(row)
         if error:
-            shared, named = row.intersection(*self._rows[kind]), named_in(error, row)
-            if len(self._rows[kind]) >= _ENOUGH_ROWS and 0 < len(shared) <= _LARGEST_CAUSE:
-                self._causes[kind] = shared
+            # By keys, since one option may be refused with several values of another.
+            keys, named = set(dict(row)).intersection(*map(dict, self._rows[kind])), named_in(error, row)
+            if len(self._rows[kind]) >= _ENOUGH_ROWS and 0 < len(keys) <= _LARGEST_CAUSE:
+                self._causes |= {frozenset(c for c in each if c.key in keys) for each in self._rows[kind]}
             elif len(named) > 1:
-                self._causes[str(sorted(named[:2]))] = frozenset(named[:2])
-        self._causes = {k: cause for k, cause in self._causes.items() if not any(cause <= r for r in self._rows[""])}
+                self._causes.add(frozenset(named[:2]))
+        self._causes = {cause for cause in self._causes if not any(cause <= each for each in self._rows[""])}
 
     def foresee(self, row: Program) -> bool:
-        return any(cause <= row for cause in self._causes.values())
+        return any(cause <= row for cause in self._causes)
 
     def to_drop(self, row: Program, error: str) -> list[Choice]:
         """One that the error names, or else the one that most often goes with it, or else a quarter of them."""

@@ -17,7 +17,7 @@ from torchmatrix.base.errors import BadInput, NotMeasured, Uninstallable
 from torchmatrix.environments.layers import Source, inventory_of, metadata_of
 from torchmatrix.experiments.additions import AdditionsReader, name_of
 from torchmatrix.experiments.comparing.sides import Side, held_equal, read_sides
-from torchmatrix.experiments.installations import Installation, installed
+from torchmatrix.experiments.installations import PYTHONS, Installation, installed
 from torchmatrix.experiments.sweeping.running import ReadySide
 from torchmatrix.matrix.families import load_families
 from torchmatrix.matrix.known_issues import OTHER_PACKAGES
@@ -47,7 +47,22 @@ def installations_for(session: Session, texts: Sequence[str]) -> list[Installati
         added[side.name] = reader.of_requirements([*wanted, *own.links], Path.cwd(), side.name)
     if any(added.values()):  # these take the place of the scenarios' own pins
         matrix = replace(matrix, pins=tuple(pin for pin in matrix.pins if not pin.for_scenarios))
-    return held_equal(Session(matrix, session.setup, session.listener), sides, added, ())
+    session, first = Session(matrix, session.setup, session.listener), None
+    for python in _pythons_for(sides):
+        on_it = [replace(each, cell=replace(each.cell, python=python or each.cell.python)) for each in sides]
+        found = held_equal(session, on_it, added, ())
+        if not any(each.lock and each.lock.uninstallable for each in found):
+            return found
+        first = first or found
+    return first or []
+
+
+def _pythons_for(sides: Sequence[Side]) -> list[str]:
+    """One for both sides, or a newer one that a pinned release needs. Empty stands for each side's own."""
+    if any(each.own_python or each.listed or "python" in each.asked for each in sides):
+        return [""]
+    newest = max((each.cell.python for each in sides), key=Version)
+    return [newest, *[each for each in PYTHONS if Version(each) > Version(newest)][:2], ""]
 
 
 def _selectors(session: Session, own: _Asked, other: _Asked) -> str:
