@@ -56,10 +56,10 @@ class Difference:
     def subject(self) -> str:
         return self.name.partition(":")[0]
 
-    def is_an_echo_of(self, other: Difference) -> bool:
-        """The same two values under the same key, as when what is logged is also saved."""
-        own, others = ((re.split(r"[.: ]", each.name)[-1], each.old, each.new) for each in (self, other))
-        return own == others and self.gap is not None
+    @property
+    def key(self) -> str:
+        """The innermost, under which a value that is logged is often saved too. Empty where the note has none."""
+        return self.name.partition(": ")[2].rpartition(".")[2]
 
     @property
     def topic(self) -> str:

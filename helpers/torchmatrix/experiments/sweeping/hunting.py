@@ -27,11 +27,11 @@ class Finding:
         names = {each.name for each in self.differences}
         if difference.tells_its_cause and difference.name in names and not self.set_aside:
             return True
-        if not difference.is_loud and not self.set_aside and any(map(difference.is_an_echo_of, self.differences)):
-            return True
         if not self.lies_in(program):
             return False
         first = self.differences[0]
+        if first.subject == "logged" and first.key and difference.key == first.key:
+            return True
         if first.tells_its_cause and self.program and not first.is_loud:  # one new key brings others like it
             return difference.name in names or (difference.tells_its_cause and difference.topic == first.topic)
         # One that takes several options is rare enough to stand for all that differs in the same notes.
