@@ -104,7 +104,10 @@ class _Hunter:
     def _uncovered(self, program: Program, hiding: Finding) -> list[Program]:
         """Without the rarest choice of this loud finding, and of each other one that the program would meet next."""
         uses, smaller = Counter(each for other in self._seen for each in other), program
-        for finding in (hiding, *(each for each in self._findings if each.differences[0].is_loud and each is not hiding)):
+        for finding in (
+            hiding,
+            *(each for each in self._findings if each.differences[0].is_loud and each is not hiding),
+        ):
             suspects = [each for each in sorted(smaller) if each.key in dict(finding.program)]
             if suspects and (finding is hiding or finding.lies_in(smaller)):
                 smaller = self._space.without(smaller, [min(suspects, key=uses.__getitem__)])
