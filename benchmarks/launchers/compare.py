@@ -54,6 +54,7 @@ def run(python: Path, module: str, count: int) -> Run:
             "GLOO_SOCKET_IFNAME": "lo",
         }
         command = [python, "-m", "pytest", "-p", "torchmatrix.plugin", "-p", "no:cacheprovider", "-c", os.devnull]
+        command += [f"--basetemp={folder}/tmp"]  # or pytest would take time to remove the folders of earlier runs
         start = time.perf_counter()
         subprocess.run([*command, f"--tm-record={record}", HERE / module], env=environ, cwd=folder, capture_output=True)
         seconds = time.perf_counter() - start

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import importlib.util
+import os
+import sys
 from collections.abc import Callable
 
 import pytest
@@ -16,6 +19,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "catches(*faults): the planted faults that must make this scenario fail")
+    # Older torchruns look only every 5 s whether their ranks have ended.
+    os.environ.setdefault("PET_MONITOR_INTERVAL", "0.1")
+    if hasattr(config, "workerinput"):  # a rank that a library spawns then starts as it does without xdist
+        sys.modules["__main__"].__spec__ = importlib.util.find_spec("torchmatrix.plugin.cell")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

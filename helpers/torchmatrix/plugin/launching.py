@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import gc
 import shutil
 import sys
 import warnings
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any
 
 import pytest
@@ -20,7 +21,7 @@ from torchmatrix.plugin.calling import CallingTest
 from torchmatrix.plugin.debugging import HAD_RANKS, PostMortems, terminal_of
 from torchmatrix.plugin.machine import Machine
 from torchmatrix.plugin.runif import asked
-from torchmatrix.ranks import calling, covering, fixtures, hosts, pytest_internals, variables, warned
+from torchmatrix.ranks import calling, covering, fixtures, hosts, processes, pytest_internals, variables, warned
 from torchmatrix.ranks.diagnosis import Diagnosis, diagnose
 from torchmatrix.ranks.job import Job, Launcher, Plan, PytestOrders
 from torchmatrix.ranks.leases import lease_port
@@ -42,6 +43,11 @@ class Launching:
         self._torch_preload: Sequence[str] = ()
         self._why_slow = ""  # set once ranks can no longer be forked from a copy of this process
         self._left_to_ranks: set[str] = set()
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self) -> Iterator[None]:
+        with processes.importing():
+            yield
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_itemcollected(self, item: pytest.Item) -> None:
@@ -66,6 +72,8 @@ class Launching:
             own = self._config.getini("tm_preload") if forked and not covering.coverage_options() else ()
             preload = [*self._torch_preload, *own]
             self._server = ForkServer(lambda: prepare_forks(session, self._parent_plugins), preload)
+        else:
+            gc.unfreeze()  # a suite with no ranks runs as it would without this plugin
 
     def pytest_sessionstart(self) -> None:
         if original := self._config.pluginmanager.get_plugin("pdbinvoke"):
@@ -132,6 +140,7 @@ class Launching:
         return PytestOrders(
             item.nodeid,
             item.path,
+            item.location,
             pytest_internals.base_temporary_folder(config),
             (*config.invocation_params.args, *(["--no-cov"] if config.pluginmanager.has_plugin("_cov") else [])),
             *fixtures.orders_of(item, item.stash.get(_ATTRIBUTES, {})),

@@ -59,6 +59,7 @@ class PytestOrders:
 
     nodeid: str
     file: Path
+    location: tuple[str, int | None, str]  # as pytest reports it, and would otherwise work out in each rank
     basetemp: Path
     arguments: tuple[str, ...]  # pytest's own, for a fresh process to collect the test with
     fixtures: Mapping[str, bytes]  # pickled values of the fixtures that ran in the pytest process

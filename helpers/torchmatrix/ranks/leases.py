@@ -51,7 +51,7 @@ def lease_gpus(gpus: Sequence[Gpu], count: int) -> Iterator[list[Gpu]]:
 @contextlib.contextmanager
 def lease_port() -> Iterator[int]:
     """A free TCP port. Holding the UDP port of the same number keeps every other test away from it."""
-    for port in random.SystemRandom().choices(_PORTS, k=1000):  # a test may have seeded the global generator
+    for port in map(random.SystemRandom().choice, [_PORTS] * 1000):  # a test may have seeded the global generator
         with socket.socket(type=socket.SOCK_DGRAM) as claim:
             try:
                 claim.bind(("127.0.0.1", port))

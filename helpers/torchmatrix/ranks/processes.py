@@ -47,12 +47,14 @@ def importing() -> Iterator[None]:
 
     Otherwise each fork's first collection would touch, and so copy, every page.
     """
-    gc.disable()
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)  # and not gc.disable, since a module that calls it as it is imported must have its way
     try:
         yield
     finally:
         gc.freeze()
-        gc.enable()
+        if not gc.get_threshold()[0]:
+            gc.set_threshold(*thresholds)
 
 
 def gather_into_huge_pages() -> None:

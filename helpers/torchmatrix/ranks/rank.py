@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import pickle
@@ -63,6 +64,7 @@ class Rank:
         config, presence = item.config, self.presence
         pytest_internals.use_base_temporary_folder(config, self.test.basetemp)
         config.option.runxfail = True  # an xfail mark is about the whole test, so the pytest process applies it
+        item.location = self.test.location
         config.stash[WORLD] = presence.world
         presence.settle_in(pytest_internals.stop_capturing(config), config.pluginmanager.has_plugin("warnings"))
         inherited = len(item.user_properties)
@@ -138,8 +140,7 @@ def collect_and_run(job: Job, rank: int, wire: Wire, output: int) -> NoReturn:
     sys.path[:] = job.sys_path
     plugin = _FreshRank()
     plugin.assign(job, rank, wire, output)
-    with processes.importing():  # conftests are imported before collection, whose end also ends this
-        os._exit(pytest.main(list(plugin.test.arguments), plugins=[plugin]) or 1)
+    os._exit(pytest.main(list(plugin.test.arguments), plugins=[plugin]) or 1)
 
 
 class _FreshRank(Rank):
@@ -148,6 +149,8 @@ class _FreshRank(Rank):
     def __init__(self) -> None:
         super().__init__()
         self._collected: list[pytest.Item] = []
+        self._until_collected = contextlib.ExitStack()
+        self._until_collected.enter_context(processes.importing())
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Iterator[None]:
@@ -157,16 +160,12 @@ class _FreshRank(Rank):
         vars(config.option).update(off)
         yield
 
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_collection(self) -> Iterator[None]:
-        with processes.importing():
-            yield
-
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._collected.append(item)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        self._until_collected.close()
         self.join(session.config)
         # Not session.items: the choice is made, and -k or --lf must not make it again.
         for item in self._collected:

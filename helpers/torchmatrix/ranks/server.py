@@ -34,8 +34,9 @@ from torchmatrix.ranks.job import Job, Launcher
 from torchmatrix.ranks.wire import Message, Wire, attach
 
 RunRank = Callable[[Job, int, Wire, int], NoReturn]  # job, rank, wire, output descriptor
-# The first optimizer imports torch._dynamo, which would cost every rank a second or more.
-TORCH_PRELOAD = ("torch", "torch.distributed", "torch._dynamo", "numpy.random")
+# The first optimizer imports torch._dynamo, which would cost every rank a second or more. The first step of DDP imports
+# the profiler's module, in the releases that have it.
+TORCH_PRELOAD = ("torch", "torch.distributed", "torch._dynamo", "torch.profiler._cupti_monitor", "numpy.random")
 _PATIENCE = 300  # seconds for the imports, which can be slow on a cold network disk
 
 

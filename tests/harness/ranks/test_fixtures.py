@@ -133,3 +133,29 @@ def test_a_wrong_mark_is_explained(pytester, mark, message):
 
     result.assert_outcomes(errors=1)
     assert message in result.stdout.str()
+
+
+COLLECTS_GARBAGE = """
+import gc, pytest
+
+def test_here():
+    assert gc.isenabled() and gc.get_threshold()[0]
+
+def test_as_without_the_plugin():
+    assert not gc.get_freeze_count()
+
+@pytest.mark.ranks(1, init=False)
+def test_forked():
+    test_here()
+
+@pytest.mark.ranks(1, init=False, launcher="spawn")
+def test_spawned():
+    test_here()
+"""
+
+
+def test_garbage_is_collected_again_after_the_imports(tmp_path):
+    inner = InnerPytest(tmp_path, COLLECTS_GARBAGE)
+
+    assert list(inner.run("-k", "not without").outcomes.values()) == ["passed"] * 3
+    assert list(inner.run("-k", "without").outcomes.values()) == ["passed"]
