@@ -38,6 +38,8 @@ def misfits(installed: Mapping[str, Distribution]) -> dict[str, str]:
     if not files.get("torch"):
         return {}
     at_hand = {file.name: file for own in files.values() for file in own}
+    # Old wheels of torch rename their CUDA runtime. An extension for that very CUDA lacks a toolkit, and fits torch.
+    at_hand |= {re.sub(r"-\w{8}", "", each.name): each for each in files["torch"] if each.name.startswith("libcudart-")}
     found = {}
     with contextlib.ExitStack() as stack:
         tables: dict[str, Any] = {}

@@ -35,8 +35,8 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
         return dataclasses.replace(check(forecaster), notes=("Nothing was installed: it has a compromised release.",))
     whole, expected = read_whole_list(file, stack.listing.extras, forecaster.catalogue.names), check(forecaster)
     likeliest = expected.install.python if expected.install else forecaster.installer.pythons[0]
-    days = days_of(file, whole.requirements(likeliest))
-    python = python_of(days[0], [likeliest, *forecaster.installer.pythons]) if days else likeliest
+    days = days_of(file, listed := whole.requirements(likeliest))
+    python = python_of(days[0], [likeliest, *forecaster.installer.pythons], listed) if days else likeliest
     plan = plan_for(session, whole, python, (expected.assessed or {}).get("torch", session.matrix.torch[-1]))
     with scratch_folder(session.cache) as work, chosen_sandbox(Permissions(), work) as sandbox:
         attempter = Attempter(session, sandbox, plan, source.facts if source else None)
