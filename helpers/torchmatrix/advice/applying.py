@@ -17,7 +17,7 @@ from torchmatrix.catalogue.names import NameHistory, NameIndex, load_names
 from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.judge.verdicts import Applies, Flaw
 from torchmatrix.matrix.known_issues import KnownIssue
-from torchmatrix.matrix.ranges import ABSENT
+from torchmatrix.matrix.ranges import ABSENT, admits
 from torchmatrix.matrix.triggers import ArgumentTest, Sign, Trigger
 from torchmatrix.readers.source.facts import Call, Facts, Value
 from torchmatrix.readers.source.python import read_python
@@ -126,7 +126,22 @@ class SourceJudge:
                 {packages[loss]: _has_all(used[packages[loss]])},
             )
             for loss, own in places.items()
-        ]
+        ] + self._of_pkg_resources(versions.get("setuptools", ""))
+
+    def _of_pkg_resources(self, setuptools: str) -> list[Obstacle]:
+        """Every environment had it once, so no file lists it. Copies of CLIP's source import its `packaging`."""
+        for name, gone, limit in (("pkg_resources.packaging", 70, "<70"), ("pkg_resources", 82, "<81")):
+            places = [each.place for each in self.facts.sure_imports() if f"{each.name}.".startswith(f"{name}.")]
+            if places and setuptools and (setuptools == ABSENT or admits(f">={gone}", setuptools)):
+                flaw = Flaw(
+                    f"The source imports {name}, which setuptools {gone} removed",
+                    "A new environment has a later setuptools, or none.",
+                    f"Install 'setuptools{limit}'.",
+                    applies=Applies.YES,
+                    where=tuple(places[:_MOST_PLACES]),
+                )
+                return [Obstacle(flaw, add=[f"setuptools{limit}"])]
+        return []
 
     @cached_property
     def _used(self) -> list[tuple[NameHistory, str]]:

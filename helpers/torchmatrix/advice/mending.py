@@ -128,7 +128,9 @@ class _Search:
         steps = {name: self._distance(name, wanted) for name, wanted in changes.items() if is_exact(wanted)}
         # Another package's move weighs only if it goes far: its oldest releases declare few limits, and fit anything.
         jumps = sum(step if name in self._subjects else step // _FAR for name, step in steps.items())
-        return "torch" in changes, jumps, len(changes), sum(steps.values())
+        # A limit on a torch that the file leaves open takes nothing from the user.
+        moves_torch = "torch" in changes and any(map(is_exact, (changes["torch"], self._listed.get("torch", ""))))
+        return moves_torch, jumps, len(changes), sum(steps.values())
 
     def boldest_first(self, changes: Changes) -> _Cost:
         """For a library so old that its many faults use up the tries, before a move to a newer one gets its turn."""

@@ -228,7 +228,7 @@ def test_the_caveats_of_a_torch_that_is_broken_for_another_reason_break_no_other
         ("transformers==4.41.2 peft==0.15.2", "EncoderDecoderCache", "transformers>=4.43"),
         ("torch==2.5.1 sentence-transformers==2.2.2", "cached_download", "huggingface-hub<0.26"),
         ("torch==2.5.1 datasets==3.2.0 numpy<2", "refuses NumPy 1", "pyarrow<26"),
-        ("torch==2.16.0 monai==1.6.2", "MONAI", "torch==2.15"),
+        ("torch<2.17 monai==1.6.2", "torch.jit.interface", "torch<2.16"),
         ("torch==2.5.1 scikit-learn==1.2.2", "compiled against NumPy 1", "numpy<2"),
         ("torch==2.6.0 bitsandbytes==0.43.1", "triton.ops", "bitsandbytes>=0.45.1"),
     ],

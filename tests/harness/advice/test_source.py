@@ -176,3 +176,18 @@ def test_a_fault_of_trainer_is_found_by_its_arguments(ask, version, issue, meets
         ]
 
     assert found == [applies, "no"]
+
+
+@pytest.mark.parametrize(
+    ("code", "listed", "mend"),
+    [
+        ("import pkg_resources", "", "setuptools<81"),
+        ("import pkg_resources", "setuptools==80.9.0", None),
+        ("from pkg_resources import packaging", "setuptools==80.9.0", "setuptools<70"),
+        ("try:\n import pkg_resources\nexcept ImportError:\n pass", "", None),
+    ],
+)
+def test_the_sources_own_import_of_pkg_resources_needs_an_old_setuptools(ask, code, listed, mend):
+    answer = ask.check(f"torch==2.5.1 numpy {listed}", "--source", ask.write("clip.py", code))
+
+    assert (answer.verdict, answer.mend and answer.mend["changes"]) == (("broken", [mend]) if mend else ("works", None))

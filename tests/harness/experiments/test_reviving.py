@@ -7,6 +7,8 @@ import subprocess
 
 import pytest
 
+from torchmatrix.environments.releases import File, Release
+from torchmatrix.experiments.reviving import dating
 from toy_index import ToyIndex
 
 THEN, NOW = "2024-03-01", "2026-03-01"
@@ -34,6 +36,8 @@ RELEASES = {
     ("screen", "1.0"): (THEN, "raise ImportError('libGL.so.1: cannot open shared object file')", []),
     ("messy", "1.0"): (THEN, "import os; open(os.path.expanduser('~/dropped.txt'), 'w')", []),
     ("unbuilt", "1.0"): (THEN, "import unbuilt_cuda", []),
+    ("strict", "1.0"): (THEN, "", ["paint"]),
+    ("strict", "2.0"): (THEN, "", ["paint>=2"]),
     ("purged", "9.0"): (NOW, "", []),
     ("hopeless", "1.0"): (THEN, "import os; os.abort()", []),
 }
@@ -120,14 +124,35 @@ def test_the_machines_lack_is_not_the_files_and_nothing_is_written(install, toy)
     assert answer["verdict"] == "unknown" and not (toy.root / "project/dropped.txt").exists()
 
 
-@pytest.mark.parametrize(
-    ("requirements", "words"),
-    [("hopeless==1.0 torch==2.0.0", "import hopeless fails"), ("torch==2.0.0 hub==3", "The install fails")],
-)
-def test_what_never_worked_is_broken_and_gets_no_mend(install, requirements, words):
-    answer = install(requirements)
+def test_what_never_worked_is_broken_and_gets_no_mend(install):
+    answer = install("hopeless==1.0 torch==2.0.0")
 
-    assert (answer["status"], answer["mend"]) == (1, None) and words in answer["problems"][0]["title"]
+    assert (answer["status"], answer["mend"]) == (1, None) and "import hopeless fails" in answer["problems"][0]["title"]
+
+
+def test_a_pin_that_the_index_lacks_gives_way_to_its_series_or_else_to_nothing(install):
+    answer = install("torch==2.0.0 tuner==1.0.dev0 purged==0.1", "import torch, tuner, purged")
+
+    assert answer["status"] == 1 and "The install fails" in answer["problems"][0]["title"]
+    assert answer["mend"]["changes"] == ["tuner==1.0.*", "hub==1.0"]
+    assert (sorted(answer["mend"]["removes"]), answer["mend"]["leaves"]) == (
+        ["purged", "tuner"],
+        ["The source imports purged"],
+    )
+
+
+@pytest.mark.weekly
+def test_of_two_pins_that_conflict_one_is_freed(install):
+    assert install("torch==2.0.0 strict==2.0 paint==1.0")["mend"]["changes"] == ["strict"]
+
+
+def test_the_python_is_one_for_which_the_pins_have_wheels(monkeypatch):
+    wheels = {"old": "cp38-cp38-manylinux1_x86_64", "pure": "py3-none-any"}
+    releases = {name: [Release("1", False, None, (File(f"{name}-1-{tag}.whl", ""),))] for name, tag in wheels.items()}
+    monkeypatch.setattr(dating, "releases_of", releases.get)
+
+    assert dating.python_of("2022-06-01", ["3.11", "3.10", "3.8"], ["pure==1"]) == "3.10"
+    assert dating.python_of("2022-06-01", ["3.11", "3.10", "3.8"], ["pure==1", "old==1"]) == "3.8"
 
 
 def test_a_file_that_could_not_be_installed_whole_is_not_green(install):
@@ -152,6 +177,7 @@ def test_a_dockerfiles_installs_happen_one_after_another(install, commands, mend
     assert (answer["mend"] or {}).get("changes") == mend and "Only pip's installs" in answer["notes"][0]
 
 
+@pytest.mark.weekly
 def test_a_package_that_is_installed_alone_brings_no_other(install):
     answer = install("FROM ubuntu\nRUN pip install torch==2.0.0 && pip install --no-deps tuner", file="Dockerfile")
 

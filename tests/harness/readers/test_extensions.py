@@ -66,6 +66,19 @@ def test_an_unknown_packages_extension_is_judged_as_the_loader_would(ask, tmp_pa
     assert answer.verdict == ("works" if fits else "broken")
 
 
+def test_an_extension_that_wants_a_toolkit_of_torchs_own_cuda_fits_that_torch(ask, tmp_path):
+    environment = Environment(tmp_path / "venv")
+    environment.add("toolkit", "1", {"libcudart.so.9": ("", [])})
+    needs = [environment.libraries / "libc10.so", environment.site / "toolkit/libcudart.so.9"]
+    environment.add("speedy", "1.0", {"_C.so": ("", needs)})
+    needs[1].rename(environment.libraries / "libcudart-80664282.so.9")
+    shutil.rmtree(environment.site / "toolkit-1.dist-info")
+    with (environment.site / "torch-2.5.1.dist-info/RECORD").open("a") as record:
+        record.write("torch/lib/libcudart-80664282.so.9,,\n")
+
+    assert ask.json("check", "venv").problems == []
+
+
 def test_a_damaged_or_missing_file_is_no_verdict(ask, tmp_path):
     environment = Environment(tmp_path / "venv")
     environment.add("speedy", "1.0", {"a.so": ("", []), "b.so": ("", [])})

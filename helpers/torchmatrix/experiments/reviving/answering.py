@@ -32,7 +32,8 @@ def answer_for(forecaster: Forecaster, attempt: Attempt, expected: Answer, left_
         )
         rest = [each for each in for_the_gpu.problems if each.known_issue in OF_THE_GPU]
         answer = dataclasses.replace(answer, build=for_the_gpu.build)
-        rest += [each for each in answer.problems if each.name not in settled]
+        told = {place for each in failed for place in each.where}
+        rest += [each for each in answer.problems if each.name not in settled and told.isdisjoint(each.where)]
     doubts = [
         f"`{step.title}` needs what this machine lacks: {last_line(attempt.untried[step])}"
         for step in distinct(attempt.untried)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import re
+import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,7 +33,6 @@ from torchmatrix.session.runner import Session
 _SCRIPT = paths.PACKAGE / "inject" / "first_steps.py"
 _SECONDS = 900
 _NO_MODULE = re.compile(r"No module named '(\w+)'")
-_NO_TRAINING = re.compile(r"(^|/)(setup|docs?/(\w+/)?conf)\.py:")  # these run elsewhere, with other packages
 _WITHOUT_NUMPY = """
 import torch
 weight = torch.ones(2, requires_grad=True)
@@ -76,17 +76,20 @@ class Attempt:
 
 class Attempter:
     def __init__(self, session: Session, sandbox: Sandbox, plan: Plan, source: Facts | None) -> None:
-        self._session, self._sandbox, self._plan, self._source = session, sandbox, plan, source
+        self._session, self._sandbox, self.plan, self._source = session, sandbox, plan, source
         self._made: dict[frozenset[str], Attempt] = {}
 
     @property
     def count(self) -> int:
         return len(self._made)
 
+    def with_line(self, name: str, line: str) -> Attempter:
+        return Attempter(self._session, self._sandbox, self.plan.with_line(name, line), self._source)
+
     def versions_on(self, day: str) -> Mapping[str, str]:
         """What the file gave that day, when every new environment also had setuptools. Empty if it gave nothing."""
         try:
-            return self._plan.lock(self._session.resolver, ["setuptools"], day).versions
+            return self.plan.lock(self._session.resolver, ["setuptools"], day).versions
         except Uninstallable:
             return {}
 
@@ -94,17 +97,18 @@ class Attempter:
         """A fresh install as of today, with these requirements added."""
         if (key := frozenset(pins)) not in self._made:
             added = f" with {', '.join(pins) if len(pins) < 5 else f'{len(pins)} pins'}" if pins else ""
-            self._session.listener.note(f"Installing and trying the file{added}, on Python {self._plan.python}")
+            added += f", with other lines for {', '.join(self.plan.changed)}" if self.plan.changed else ""
+            self._session.listener.note(f"Installing and trying the file{added}, on Python {self.plan.python}")
             try:
                 self._made[key] = self._try(tuple(pins))
             except Uninstallable as failure:
-                self._made[key] = Attempt(self._plan.python, tuple(pins), failures={INSTALL: str(failure)})
+                self._made[key] = Attempt(self.plan.python, tuple(pins), failures={INSTALL: str(failure)})
         return self._made[key]
 
     def _try(self, pins: tuple[str, ...]) -> Attempt:
         session = self._session
-        lock = self._plan.lock(session.resolver, pins)
-        installation = Installation(Cell(self._plan.python, lock.versions.get("torch", "")), lock, self._plan.linked)
+        lock = self.plan.lock(session.resolver, pins)
+        installation = Installation(Cell(self.plan.python, lock.versions.get("torch", "")), lock, self.plan.linked)
         with installed(session, installation) as (python, code):
             contents = inventory_of(python, code.layers)
             holders = {module: name for name, modules in contents.modules.items() for module in modules}
@@ -120,18 +124,15 @@ class Attempter:
         untried = {step: error for step, error in errors.items() if step in unbuilt or _is_the_machines(error)}
         failures = {step: error for step, error in errors.items() if step not in {*untried, *unlisted}}
         absent = sorted({*absent, *unlisted.values()})
-        return Attempt(self._plan.python, pins, lock.versions, failures, untried, len(imports), absent, holders, stack)
+        return Attempt(self.plan.python, pins, lock.versions, failures, untried, len(imports), absent, holders, stack)
 
     def _imports(self, contents: CellContents, holders: Collection[str]) -> tuple[list[Step], list[str]]:
         """The source's or, without any, each listed package's own module. With the modules that nothing provides."""
         if self._source is None:
-            listed = map(name_of, self._plan.requirements)
+            listed = map(name_of, self.plan.requirements)
             names = [module for name in listed for module in _main_modules(name, contents.modules.get(name, ()))]
         else:
-            sure = (
-                each for each in self._source.mentions if each.only_imported and each.at_the_top and not each.guarded
-            )
-            sure, own = (each for each in sure if not _NO_TRAINING.search(each.place)), self._source.own_modules
+            sure, own = self._source.sure_imports(), self._source.own_modules
             names = sorted({each.name for each in sure if not _is_the_projects(each, own, holders)})
         # pkg_resources and distutils were always there once, so no file lists them.
         there = [name for name in names if name.partition(".")[0] in {*holders, "pkg_resources", "distutils"}]
@@ -140,9 +141,9 @@ class Attempter:
 
     def _run(self, python: Path, job: CommandJob, steps: Sequence[Step]) -> dict[Step, str]:
         """The steps that failed. After one that ends the process, the rest run in another."""
-        folder, errors = self._sandbox.work / f"steps-{self.count}", dict[str, str]()
+        folder, errors = Path(tempfile.mkdtemp(dir=self._sandbox.work)), dict[str, str]()
         waiting = {step.title: step.code for step in steps}
-        (folder / "empty").mkdir(parents=True)
+        (folder / "empty").mkdir()
         while waiting:
             (folder / "steps.json").write_text(json.dumps(waiting))
             (said := folder / "said.json").write_text("")

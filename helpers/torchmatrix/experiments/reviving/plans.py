@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from torchmatrix.base.errors import BadInput, MachineFault, Uninstallable
 from torchmatrix.environments.resolver import Resolver
@@ -24,10 +24,18 @@ class Plan:
     installs: Sequence[PipInstall]  # only a Dockerfile has more than one
     linked: Additions  # folders, files and repositories
     left_out: Sequence[str]  # a sentence for each
+    changed: Mapping[str, str] = field(default_factory=dict)  # what replaces a package's own lines. Empty for nothing
 
     @property
     def requirements(self) -> list[str]:
         return [*(text for each in self.installs for text in each.requirements), *self.linked.requirements]
+
+    def with_line(self, name: str, line: str) -> Plan:
+        def changed(texts: Sequence[str]) -> list[str]:
+            return list(filter(None, (line if name_of(text) == name else text for text in texts)))
+
+        installs = [replace(each, requirements=changed(each.requirements)) for each in self.installs]
+        return replace(self, installs=installs, changed={**self.changed, name: line})
 
     def lock(self, resolver: Resolver, more: Sequence[str], day: str = "") -> Lock:
         """What is there after the last install, which takes `more` too."""

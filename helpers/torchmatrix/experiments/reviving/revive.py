@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from torchmatrix.advice.answer import Answer, Mend
@@ -16,6 +16,7 @@ from torchmatrix.experiments.additions import name_of
 from torchmatrix.experiments.reviving.answering import answer_for, mend_of_the_rest
 from torchmatrix.experiments.reviving.attempts import INSTALL, Attempt, Attempter, distinct
 from torchmatrix.experiments.reviving.dating import days_of, python_of
+from torchmatrix.experiments.reviving.loosening import loosened
 from torchmatrix.experiments.reviving.narrowing import narrow
 from torchmatrix.experiments.reviving.plans import plan_for
 from torchmatrix.judge.verdicts import Basis
@@ -44,16 +45,18 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
         if INSTALL in today.failures and any("pytorch.org" not in each for each in whole.indexes):
             raise MachineFault(f"{file} names an index that --install does not use. Configure it for pip or uv.")
         mended, day = _mended(attempter, today, days, expected) if today.failures else (None, "")
+        if INSTALL in today.failures and not mended and (looser := loosened(attempter)):
+            attempter, installed = looser, looser.attempt()
+            mended, day = _mended(attempter, installed, days, expected) if installed.failures else (None, "")
+            mended = mended or installed
         if mend := mend_of_the_rest(forecaster, mended or today, expected):
             mended = _proof_of(mend, forecaster, attempter, mended or today, expected) or mended
     answer = answer_for(forecaster, today, expected, plan.left_out)
     notes = [f"PyPI's build of torch was tried, in place of {build}."] if (build := whole.torch_build(python)) else []
     if mended:
-        notes += [
-            f"{step.title} failed on the file's own day too, and still does." for step in distinct(mended.failures)
-        ]
+        notes += [f"{step.title} still fails with the mend." for step in distinct(mended.failures)]
         notes += [f"The mend goes back to versions that the file gave on {day}."] if day else []
-        mend = _as_a_mend(forecaster, mended, expected, file)
+        mend = _as_a_mend(forecaster, mended, attempter.plan.changed, expected, file)
     if plan.stand_ins.hashes or stack.listing.kind == DOCKERFILE:
         names = ", ".join(dict.fromkeys(map(name_of, whole.not_by_pip(python))))
         stood_in = f" PyPI's packages stood in for {names}." if names else ""
@@ -89,9 +92,12 @@ def _proof_of(
     return None if tried.failures or answer_for(forecaster, tried, expected).problems else tried
 
 
-def _as_a_mend(forecaster: Forecaster, mended: Attempt, expected: Answer, file: Path) -> Mend:
+def _as_a_mend(forecaster: Forecaster, mended: Attempt, lines: Mapping[str, str], expected: Answer, file: Path) -> Mend:
+    changes = (*filter(None, lines.values()), *mended.pins)
     of_the_file = ["-r", str(file)] if file.suffix in (".txt", ".in") else []
-    command = shlex.join([f"python{mended.python}", "-m", "pip", "install", *of_the_file, *mended.pins])
+    command = shlex.join([f"python{mended.python}", "-m", "pip", "install", *of_the_file, *changes])
     leaves = tuple(each.name for each in answer_for(forecaster, mended, expected).problems)
+    leaves += tuple(f"The source imports {name}" for name in lines if name.replace("-", "_") in mended.absent)
     basis = Basis.EXPECTED if forecaster.adviser.question.gpu or forecaster.stack.gpu else Basis.MEASURED
-    return Mend(mended.pins, command, subjects_of(forecaster.adviser.matrix, mended.versions), basis, leaves)
+    stack = subjects_of(forecaster.adviser.matrix, mended.versions)
+    return Mend(changes, command, stack, basis, leaves, removes=tuple(lines))

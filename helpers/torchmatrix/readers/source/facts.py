@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+
+_NO_TRAINING = re.compile(r"(^|/)(setup|docs?/(\w+/)?conf)\.py:")  # these run elsewhere, with other packages
 
 
 @dataclass(frozen=True)
@@ -63,3 +66,8 @@ class Facts:
     own_modules: set[str] = field(default_factory=set)  # top-level ones, which hide a package of that name
     scripts: set[str] = field(default_factory=set)  # the files that can be run, by their `__main__`
     unread: list[str] = field(default_factory=list)  # each file that could not be read, with the cause
+
+    def sure_imports(self) -> list[Mention]:
+        """Those that run whenever their file loads."""
+        loading = (each for each in self.mentions if each.only_imported and each.at_the_top and not each.guarded)
+        return [each for each in loading if not _NO_TRAINING.search(each.place)]
