@@ -7,7 +7,7 @@ import fnmatch
 import logging
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -87,6 +87,7 @@ def _changes(surfaces: Sequence[_Surface]) -> Iterator[NameGroup]:
     every = {name for surface in surfaces for name in surface.names - surface.borrowed}
     modules = {name for surface in surfaces for name in surface.modules}
     marks = {name: _marks_of(name, name in modules, surfaces) for name in every}
+    marks |= _gone_from_the_top(marks)
     grouped: dict[str, list[str]] = {}
     for name, own in sorted(marks.items()):
         holder = marks.get(name.partition("(")[0] if "(" in name else name.rpartition(".")[0], PRESENT * len(own))
@@ -95,6 +96,14 @@ def _changes(surfaces: Sequence[_Surface]) -> Iterator[NameGroup]:
         if telling and any(mine != PRESENT and theirs == PRESENT for mine, theirs in zip(own, holder)):
             grouped.setdefault(own, []).append(name)
     return (NameGroup(own, tuple(names)) for own, names in sorted(grouped.items()))
+
+
+def _gone_from_the_top(marks: Mapping[str, str]) -> dict[str, str]:
+    """A package's own name that goes out of sight just as its module drops it. torch's may have moved to C++."""
+    seen = {(name.rpartition(".")[2], own) for name, own in marks.items()}
+    tops = (name for name in marks if re.fullmatch(r"(?!torch\.)\w+\.\w+", name) and PRESENT + UNSEEN in marks[name])
+    gone = {name: marks[name].replace(UNSEEN, MISSING) for name in tops}
+    return {name: own for name, own in gone.items() if (name.rpartition(".")[2], own) in seen}
 
 
 def _marks_of(name: str, is_a_module: bool, surfaces: Sequence[_Surface]) -> str:

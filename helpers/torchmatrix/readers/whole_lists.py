@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchmatrix.base.errors import BadInput
-from torchmatrix.readers.listing import Entry, InstallStep, Listing
+from torchmatrix.readers.listing import DOCKERFILE, Entry, InstallStep, Listing
 from torchmatrix.readers.pasted_text import read_text
 from torchmatrix.readers.recognise import read_into
 from torchmatrix.readers.stack import applies
@@ -33,6 +33,11 @@ class WholeList:
 
     def requirements(self, python: str) -> list[str]:
         return _on_the_index(self.listing.entries, python)
+
+    @property
+    def is_pips_alone(self) -> bool:
+        kind = self.listing.kind
+        return kind != DOCKERFILE and "conda" not in kind and not any(each.by_conda for each in self.listing.entries)
 
     def not_by_pip(self, python: str) -> list[str]:
         """What conda installs, which always includes setuptools, and what the image has."""

@@ -191,3 +191,16 @@ def test_the_sources_own_import_of_pkg_resources_needs_an_old_setuptools(ask, co
     answer = ask.check(f"torch==2.5.1 numpy {listed}", "--source", ask.write("clip.py", code))
 
     assert (answer.verdict, answer.mend and answer.mend["changes"]) == (("broken", [mend]) if mend else ("works", None))
+
+
+@pytest.mark.parametrize(
+    ("code", "listed", "verdict"),
+    [
+        ("from transformers import AdamW", "transformers==4.49.0", "works"),
+        ("from transformers import AdamW", "transformers==4.50.3", "broken"),
+        ("from datasets import load_metric", "datasets==3.2.0", "broken"),
+        ("from torch import lu_unpack", "", "works"),
+    ],
+)
+def test_a_name_that_left_its_module_has_left_the_package(ask, code, listed, verdict):
+    assert ask.check(f"torch==2.5.1 numpy {listed}", "--source", ask.write("fit.py", code)).verdict == verdict

@@ -21,7 +21,7 @@ from torchmatrix.experiments.reviving.narrowing import narrow
 from torchmatrix.experiments.reviving.plans import plan_for
 from torchmatrix.judge.verdicts import Basis
 from torchmatrix.readers.listing import DOCKERFILE
-from torchmatrix.readers.whole_lists import read_whole_list
+from torchmatrix.readers.whole_lists import WholeList, read_whole_list
 from torchmatrix.session.isolation.sandbox import Permissions, chosen_sandbox
 from torchmatrix.session.runner import Session
 
@@ -34,7 +34,8 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
         raise BadInput(f"--install cannot imitate this image. Give the output of `pip freeze` in it. Look at {doubt}")
     if any(session.matrix.is_compromised(*pin) for pin in stack.exact.items()):
         return dataclasses.replace(check(forecaster), notes=("Nothing was installed: it has a compromised release.",))
-    whole, expected = read_whole_list(file, stack.listing.extras, forecaster.catalogue.names), check(forecaster)
+    whole = read_whole_list(file, stack.listing.extras, of_conda={"python", *forecaster.catalogue.names})
+    expected = check(forecaster)
     likeliest = expected.install.python if expected.install else forecaster.installer.pythons[0]
     days = days_of(file, listed := whole.requirements(likeliest))
     python = python_of(days[0], [likeliest, *forecaster.installer.pythons], listed) if days else likeliest
@@ -56,8 +57,8 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
     if mended:
         notes += [f"{step.title} still fails with the mend." for step in distinct(mended.failures)]
         notes += [f"The mend goes back to versions that the file gave on {day}."] if day else []
-        mend = _as_a_mend(forecaster, mended, attempter.plan.changed, expected, file)
-    if plan.stand_ins.hashes or stack.listing.kind == DOCKERFILE:
+        mend = _as_a_mend(forecaster, mended, attempter.plan.changed, expected, whole)
+    if not whole.is_pips_alone:
         names = ", ".join(dict.fromkeys(map(name_of, whole.not_by_pip(python))))
         stood_in = f" PyPI's packages stood in for {names}." if names else ""
         notes.insert(0, f"Only pip's installs were tried: nothing of conda's, of an image or of the system.{stood_in}")
@@ -92,9 +93,12 @@ def _proof_of(
     return None if tried.failures or answer_for(forecaster, tried, expected).problems else tried
 
 
-def _as_a_mend(forecaster: Forecaster, mended: Attempt, lines: Mapping[str, str], expected: Answer, file: Path) -> Mend:
+def _as_a_mend(
+    forecaster: Forecaster, mended: Attempt, lines: Mapping[str, str], expected: Answer, whole: WholeList
+) -> Mend:
     changes = (*filter(None, lines.values()), *mended.pins)
-    of_the_file = ["-r", str(file)] if file.suffix in (".txt", ".in") else []
+    file = whole.listing.source
+    of_the_file = ["-r", file] if file.endswith((".txt", ".in")) and whole.is_pips_alone else []
     command = shlex.join([f"python{mended.python}", "-m", "pip", "install", *of_the_file, *changes])
     leaves = tuple(each.name for each in answer_for(forecaster, mended, expected).problems)
     leaves += tuple(f"The source imports {name}" for name in lines if name.replace("-", "_") in mended.absent)
