@@ -111,7 +111,7 @@ def from_conflict(catalogue: Catalogue, install: Install, pythons: str) -> Obsta
         if fitting and all("refused" in each.marks for each in fitting) and demand.name not in install.order.not_by_pip:
             title = f"Today's pip refuses {demand.name} {fitting[-1].version}, whose metadata is not valid"
             cause = "It declares a range such as torch>=1.9.*, which pip has not accepted since 24.1."
-            return Obstacle(Flaw(title, cause, "Install it with 'pip<24.1', or with uv."), ways)
+            return Obstacle(Flaw(title, cause, "Install it with 'pip<24.1'. uv refuses it too."), ways)
     wishes = "; ".join(
         f"{_asker(each)} needs {each.name}{each.wanted}" for each in demands[:5] if each.wanted or not each.by
     )

@@ -55,7 +55,7 @@ def commands_for(matrix: Matrix, result: Result, current_lock: str) -> Commands:
     note = ""
     if _catalogue().needs_an_old_pip(cell.stack):
         lines += ["cell/bin/pip install 'pip<24.1'"]
-        note = "pip 24.1 and later refuse this release's metadata, so a plain install fails. This run used uv. "
+        note = "Today's pip and uv refuse this release's metadata, so only an older pip or a lock installs it. "
     if built := matrix.built_in_cell(cell):  # their builds import torch
         lines += [f"grep -Ev {shlex.quote('^(' + '|'.join(built) + ')==')} lock.txt > first.txt"]
         lines += [f"{_INSTALL} -r first.txt", f"{_INSTALL} --no-build-isolation -r lock.txt"]
