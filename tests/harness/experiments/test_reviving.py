@@ -111,6 +111,10 @@ def test_a_file_with_no_pin_is_dated_by_its_last_commit(install, toy):
     assert install("torch tuner")["mend"]["changes"] == ["hub==1.0"]
 
 
+def test_a_lower_limit_is_tried_where_the_files_own_day_was_too_late(install):
+    assert install("torch==2.0.0 purged==9.0 hub>=1.0", "from hub import download")["mend"]["changes"] == ["hub==1.0"]
+
+
 def test_only_what_the_source_surely_imports_is_tried(install):
     answer = install("torch==2.0.0 tuner==1.0", "import torch\ntry:\n import tuner\nexcept ImportError:\n pass")
 

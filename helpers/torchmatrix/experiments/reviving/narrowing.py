@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from packaging.utils import canonicalize_name
 
+from torchmatrix.experiments.additions import name_of
 from torchmatrix.experiments.reviving.attempts import INSTALL, Attempt, Attempter
 from torchmatrix.readers.errors import last_line
 
@@ -39,11 +40,14 @@ def narrow(attempter: Attempter, today: Attempt, then: Mapping[str, str]) -> Att
 
 
 def _with_a_suspect(attempter: Attempter, current: Attempt, changed: Mapping[str, str]) -> Attempt | None:
-    """With one more pin, that removes one of the errors."""
+    """With one more pin, that removes one of the errors. A file's own lower limit is often what its author had."""
+    limits = (re.match(r"([\w.-]+).*>=([\w.]+)", text) for text in attempter.plan.requirements)
+    floors = {each[1]: f"{each[1]}=={each[2]}" for each in limits if each}
     errors = {last_line(error): error for error in current.failures.values()}
     for line, error in errors.items():
-        suspects = (changed[name] for name in _suspects(error, current, changed) if changed[name] not in current.pins)
-        for _, pin in zip(range(_MOST_SUSPECTS), suspects):
+        free = {*changed, *floors} - {*map(name_of, current.pins)}
+        suspects = list(_suspects(error, current, free))[:_MOST_SUSPECTS]
+        for pin in (pins[name] for pins in (changed, floors) for name in suspects if name in pins):
             if attempter.count >= _MOST_ATTEMPTS // 2:
                 return None
             tried = attempter.attempt([*current.pins, pin])
@@ -53,13 +57,13 @@ def _with_a_suspect(attempter: Attempter, current: Attempt, changed: Mapping[str
     return None
 
 
-def _suspects(error: str, current: Attempt, changed: Collection[str]) -> Iterator[str]:
+def _suspects(error: str, current: Attempt, among: Collection[str]) -> Iterator[str]:
     """The packages that the message names, and then those of its frames, the innermost first."""
     frames = re.findall(r"site-packages/(\w+)", error)[::-1]
     built = re.findall(r"`([\w.-]+)(?:==[^`]*)?`", error) if INSTALL in current.failures else []
     words = [*built, *re.findall(r"[\w-]+", last_line(error)), *frames]
     names = (_KNOWN_AS.get(word.lower()) or current.holders.get(word) or canonicalize_name(word) for word in words)
-    return (name for name in dict.fromkeys(names) if name in changed)
+    return (name for name in dict.fromkeys(names) if name in among)
 
 
 def _by_halves(attempter: Attempter, needed: Sequence[str], good: Attempt) -> Attempt:
