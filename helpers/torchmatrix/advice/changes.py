@@ -90,7 +90,7 @@ def worst_first(changes: Iterable[Change]) -> list[Change]:
 
 
 def in_words(found: Found) -> str:
-    program = f"With {', '.join(found.choices)}" if found.choices else "In a plain training"
+    program = f"In {found.family} with {', '.join(found.choices) or 'no option set'}"
     subject, _, key = found.name.partition(": ")
     where = f" ({found.where})" if found.where else ""
     if found.rule:

@@ -36,7 +36,7 @@ def test_a_mend_is_no_break_and_the_way_back_is_one(ask, store):
 
     (change,) = up.changes
     assert (up.status, change["known_issue"], change["wrong_side"]) == (0, "short-epoch-skips-scheduler", "OLD")
-    assert change["what"] == "With scheduler=by-epoch, a change in the learning rate: 0.1 in OLD, 0.08 in NEW"
+    assert change["what"].endswith("with scheduler=by-epoch, a change in the learning rate: 0.1 in OLD, 0.08 in NEW")
     assert change["script"] == ENDS_EPOCH
     assert (down.status, down.changes[0]["wrong_side"]) == (1, "NEW")
     assert "0.08 in OLD, 0.1 in NEW" in down.changes[0]["what"]
