@@ -159,7 +159,12 @@ def _explaining(found: Found, sides: Mapping[KnownIssue, str]) -> KnownIssue | N
     reaching = [issue for issue in fitting if source and source.shows(issue.trigger)[0] is not Applies.NO]
     if _subject(found) == ERROR:  # its own error tells more than its trigger
         reaching = reaching or [issue for issue in fitting if not issue.common_error]
-    return max(reaching, key=lambda each: sum(part[0].kind != "unseen" for part in each.trigger), default=None)
+    return max(reaching, key=_exactness, default=None)
+
+
+def _exactness(issue: KnownIssue) -> int:
+    """How many parts of its trigger a script can show."""
+    return sum(part[0].kind != "unseen" for part in issue.trigger)
 
 
 def _could_show(issue: KnownIssue, found: Found, side: str) -> bool:
@@ -168,6 +173,8 @@ def _could_show(issue: KnownIssue, found: Found, side: str) -> bool:
         return bool(issue.error.search(found.old if side == OLD else found.new))
     if not issue.trigger or (issue.harm is Harm.STOPS and not issue.noted_as):
         return False
+    if _exactness(issue) < 2 and not (issue.noted_as or issue.by_default) and issue.trigger[-1][0].kind == "unseen":
+        return False  # its trigger fits almost any script of its library
     shown = [each for kind in issue.shows_as for each in _SHOWS_AS.get(kind, _OF_THE_WEIGHTS)]
     if found.rule and subject in TRAINING:  # only the final weights are compared, and any such fault reaches them
         return any(each in TRAINING for each in shown or issue.noted_as)

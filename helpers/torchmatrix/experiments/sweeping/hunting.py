@@ -12,6 +12,8 @@ from torchmatrix.experiments.sweeping.scripts import WATCHES
 from torchmatrix.judge.observations import Difference, differences
 from torchmatrix.results.changes import SetAside
 
+_RUNS_FOR_A_RACE = 4  # a race may well end alike two or three times
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -143,15 +145,19 @@ class _Hunter:
         return [each for each in alike if each.topic == own.topic or (program and not own.tells_its_cause)]
 
     def _confirmed(self, program: Program, seen: Difference, watched: tuple[str, ...]) -> Difference | None:
-        """As its own script shows it, in new processes. If its values vary, they must do so on one side alone."""
-        manners = [Manner(watched, fresh=True, attempt=attempt) for attempt in (0, 1)]
-        for manner in manners:
+        """As its own script shows it, in new processes. A race on one side is a change, if the other has none."""
+        first = self._check.runs(program)
+        steady, now = [True] * len(first), None
+        for attempt in range(_RUNS_FOR_A_RACE):
+            manner = Manner(watched, fresh=True, attempt=attempt)
             now = next((each for each in self._check.differences(program, manner) if each.name == seen.name), None)
-            if now is None or now == seen:
-                return now
-        twice = zip(*(self._check.runs(program, manner) for manner in manners))
-        steady = (all(each.subject != seen.subject for each in differences(*runs)) for runs in twice)
-        return now if any(steady) else None
+            for side, runs in enumerate(zip(first, self._check.runs(program, manner))):
+                steady[side] &= all(each.name != seen.name for each in differences(*runs))
+            if now is None or not any(steady):
+                return None
+            if all(steady):
+                break
+        return now
 
     def _shrunk(self, program: Program, name: str) -> Program:
         """Drops ever smaller runs of choices, starting with those that least often go with this difference."""
