@@ -7,9 +7,9 @@ import socket
 
 import pytest
 
+from own_code import torchmatrix
 from torchmatrix.environments.cache import Cache
 from torchmatrix.environments.scratch import scratch_folder
-from toy_project import GOOD
 
 
 @pytest.mark.parametrize(
@@ -22,10 +22,10 @@ from toy_project import GOOD
         (["--slurm", "--sbatch=gpu"], 2, "not 'gpu'"),
     ],
 )
-def test_bad_usage_gets_its_cause(toy, words, status, said):
-    done = toy("run", "gpu-2", *GOOD[1:], *words, PATH=str(toy.root))
+def test_bad_usage_gets_its_cause(tmp_path, words, status, said):
+    done = torchmatrix(tmp_path, "run", "gpu-2", "torch=2.1", *words, PATH=str(tmp_path))
 
-    assert done.returncode == status and said in done.stdout, done.stdout
+    assert done.returncode == status and said in done.stderr, done.stderr
 
 
 @pytest.fixture
