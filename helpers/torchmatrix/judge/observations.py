@@ -39,6 +39,10 @@ class Observed:
             places[rank] += 1
         return dict(notes)
 
+    def only(self, name: str) -> Observed:
+        """With just the first rank's notes of that name."""
+        return Observed("".join(f"[0] {name}: {text}\n" for _, text in self.notes.get(("0", name), ())), self.error)
+
     def values(self, name: str, rank: str = "0") -> list[Any]:
         return [_decoded(text) for _, text in self.notes.get((rank, name), ())]
 

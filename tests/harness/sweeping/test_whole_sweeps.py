@@ -128,3 +128,13 @@ def test_a_release_against_itself_shows_no_change(tmp_path, side):
     answer = json.loads(done.stdout)
     assert (done.returncode, answer["changes"]) == (0, [])
     assert all(each["programs"] > 20 for each in answer["coverage"])
+
+
+@pytest.mark.weekly
+def test_search_names_a_broken_rule_and_stores_it(tmp_path):
+    done = torchmatrix(tmp_path, "search", "torch=2.1.2", "--seed=0", "--tries=30")
+
+    said = " ".join(done.stdout.split())
+    assert "it does not hold that resuming by last_epoch" in said and "Known issue: last-epoch-" in said, done.stderr
+    assert "two ranks with half the batch" not in said
+    assert [each.name for each in (tmp_path / "runs" / "changes").iterdir()] == ["torch-2.1.2.jsonl"]

@@ -130,7 +130,8 @@ class AgainstItsTwin(Check):
         return [observe(self._runner, self.space, each, manner) for each in both]
 
     def differences(self, program: Program, manner: Manner = USUAL) -> list[Difference]:
-        return [each for each in super().differences(program, manner) if each.name == _FINAL]
+        one, other = (each.only(_FINAL) for each in self.runs(program, manner))
+        return [each for each in differences(one, other) if each.name == _FINAL]
 
     def may_be_drawn(self, difference: Difference) -> bool:
         return not self._twin.same_draws

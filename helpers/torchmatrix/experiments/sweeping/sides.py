@@ -45,9 +45,7 @@ def installations_for(session: Session, texts: Sequence[str]) -> list[Installati
         wanted = [f"{name}=={version}" for name, version in pins.items() if name not in side.cell.stack]
         reader = AdditionsReader(session, lambda: sides[0].cell)
         added[side.name] = reader.of_requirements([*wanted, *own.links], Path.cwd(), side.name)
-    if any(added.values()):  # these take the place of the scenarios' own pins
-        matrix = replace(matrix, pins=tuple(pin for pin in matrix.pins if not pin.for_scenarios))
-    session, first = Session(matrix, session.setup, session.listener), None
+    first = None
     for python in _pythons_for(sides):
         on_it = [replace(each, cell=replace(each.cell, python=python or each.cell.python)) for each in sides]
         found = held_equal(session, on_it, added, ())
