@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -93,17 +94,18 @@ def in_words(found: Found) -> str:
     program = f"In {found.family} with {', '.join(found.choices) or 'no option set'}"
     subject, _, key = found.name.partition(": ")
     where = f" ({found.where})" if found.where else ""
+    old, new = _first_apart(found.old, found.new)
     if found.rule:
-        seen = found.new if found.old == found.rule else f"they are {found.new}, and not {found.old}"
+        seen = found.new if found.old == found.rule else f"they are {new}, and not {old}"
         return f"{program}, it does not hold that {found.rule}: {seen}"
     if subject == ERROR:
         side, other, text = (NEW, OLD, found.new) if found.old == NO_ERROR else (OLD, NEW, found.old)
-        return f"{program}, {side} fails where {other} runs: {text}"
+        return f"{program}, {side} fails where {other} runs: {text.rstrip('. ')}"
     first, _, rest = subject.partition(" ")
     thing = _IN_WORDS.get(subject) or " ".join([_IN_WORDS.get(first, f"the {first}"), rest]).strip()
     also = [each for each in found.also if each != subject and not each.startswith("hook")][:4]
     rules = {OLD: found.old_breaks, NEW: found.new_breaks}
-    values = f"{found.old} in OLD, {found.new} in NEW{where}"
+    values = f"{old} in OLD, {new} in NEW{where}"
     return ". ".join(
         [
             f"{program}, a change in {thing}{f', at {key}' if key else ''}: {values}",
@@ -144,6 +146,14 @@ def step_of(old: Mapping[str, str], new: Mapping[str, str]) -> str:
     moved = [f"{name} {was} to {new.get(name, 'none')}" for name, was in old.items() if new.get(name) != was]
     held = label({name: version for name, version in new.items() if old.get(name, version) == version})
     return ", with ".join(filter(None, [", ".join(moved), held]))
+
+
+def _first_apart(old: str, new: str) -> tuple[str, str]:
+    """Of two lists of tensors, just the first numbers that differ."""
+    numbers = (re.findall(r"-?\d[\d.e-]*(?=[],])", each) if each.startswith("[[") else [] for each in (old, new))
+    return next(
+        ((f"[... {one} ...]", f"[... {other} ...]") for one, other in zip(*numbers) if one != other), (old, new)
+    )
 
 
 def _at_fault(found: Found) -> str | None:

@@ -121,3 +121,11 @@ def test_bad_input_is_refused_before_anything_is_installed(ask, arguments, said)
     done = ask.run("diff", *arguments)
 
     assert done.status == 2 and said in done.text, done.text
+
+
+def test_of_many_weights_the_first_that_differs_is_shown(ask, store):
+    store("2.5.0", "2.5.1", Found("lightning/trainer", "weights", "[[0.5, -1e-05], [2.0]]", "[[0.5, 0.25], [3.0]]"))
+
+    (change,) = ask.json("diff", side("2.5.0"), side("2.5.1"), *OWN).changes
+
+    assert change["what"].endswith("the weights: [... -1e-05 ...] in OLD, [... 0.25 ...] in NEW")
