@@ -26,7 +26,7 @@ _STRETCH = 6  # draws in a row, which two runs of a shuffle do not share by chan
 
 
 @dataclass(frozen=True)
-class Observed:
+class Noted:
     output: str
     error: str = ""
 
@@ -39,16 +39,16 @@ class Observed:
             places[rank] += 1
         return dict(notes)
 
-    def only(self, name: str) -> Observed:
+    def only(self, name: str) -> Noted:
         """With just the first rank's notes of that name."""
-        return Observed("".join(f"[0] {name}: {text}\n" for _, text in self.notes.get(("0", name), ())), self.error)
+        return Noted("".join(f"[0] {name}: {text}\n" for _, text in self.notes.get(("0", name), ())), self.error)
 
     def values(self, name: str, rank: str = "0") -> list[Any]:
         return [_decoded(text) for _, text in self.notes.get((rank, name), ())]
 
 
 @dataclass(frozen=True)
-class Difference:
+class Mismatch:
     name: str  # what was noted and, after a colon, the key inside it
     old: str
     new: str
@@ -74,15 +74,15 @@ class Difference:
         return self.subject in (ERROR, *TRAINING)
 
 
-def differences(old: Observed, new: Observed, tolerance: float = DRIFT_LIMIT) -> list[Difference]:
+def differences(old: Noted, new: Noted, tolerance: float = DRIFT_LIMIT) -> list[Mismatch]:
     """The first for each name. An error on one side stands alone, and the earliest in the training itself leads."""
     if old.error or new.error:
         if old.error and new.error:
             return []
         name = f"{ERROR}: {_general(first_line(old.error or new.error, 60))}"
         before, after = (first_line(each.error, 300) or NO_ERROR for each in (old, new))
-        return [Difference(name, before, after, tells_its_cause=True)]
-    found: dict[str, tuple[int, Difference]] = {}
+        return [Mismatch(name, before, after, tells_its_cause=True)]
+    found: dict[str, tuple[int, Mismatch]] = {}
     for rank, name in dict.fromkeys([*old.notes, *new.notes]):
         sides = [each.notes.get((rank, name), ()) for each in (old, new)]
         for place, each in _in_one_series(name, rank, sides[0], sides[1], tolerance):
@@ -92,17 +92,17 @@ def differences(old: Observed, new: Observed, tolerance: float = DRIFT_LIMIT) ->
     return [*ordered, *_in_order_of_hooks(old, new)]
 
 
-def repeats_in(observed: Observed, name: str) -> object:
+def repeats_in(observed: Noted, name: str) -> object:
     """What is left of random draws when their values are set aside: how often each comes, and whether a run recurs."""
     series = [[*_leaves(observed.values(name, rank))] for rank, each in observed.notes if each == name]
     stretches = Counter(tuple(own[n : n + _STRETCH]) for own in series for n in range(len(own) - _STRETCH + 1))
     return sorted(Counter(each for own in series for each in own).values()), max(stretches.values(), default=1) > 1
 
 
-def broken_rules(observed: Observed) -> list[Difference]:
+def broken_rules(observed: Noted) -> list[Mismatch]:
     """What must hold of any run. `old` has the rule, and `new` what was seen."""
     broken = [
-        Difference("unreadable file", "a saved file loads", text) for text in observed.values("unreadable file")[:1]
+        Mismatch("unreadable file", "a saved file loads", text) for text in observed.values("unreadable file")[:1]
     ]
     for name in (name for rank, name in observed.notes if rank == "0" and name.startswith("mean of ")):
         ranks = [rank for rank, each in observed.notes if each == name]
@@ -111,19 +111,19 @@ def broken_rules(observed: Observed) -> list[Difference]:
         for mean in (each for each in observed.values(name) if parts and each is not None and not math.isnan(each)):
             if mean < min(parts) - room or mean > max(parts) + room:
                 seen = f"{mean:.6g}, of parts from {min(parts):.6g} to {max(parts):.6g}"
-                broken.append(Difference(name, "a logged mean lies between its parts", seen))
+                broken.append(Mismatch(name, "a logged mean lies between its parts", seen))
                 break
     return broken
 
 
-def _urgency(difference: Difference) -> int:
+def _urgency(difference: Mismatch) -> int:
     """Other files have other contents, and almost anything moves some hook."""
     return 0 if difference.is_loud else {"saved": 2, "unreadable": 2, "hook": 3}.get(difference.topic, 1)
 
 
 def _in_one_series(
     name: str, rank: str, old: Sequence[tuple[int, str]], new: Sequence[tuple[int, str]], tolerance: float
-) -> Iterator[tuple[int, Difference]]:
+) -> Iterator[tuple[int, Mismatch]]:
     on_rank = f" on rank {rank}" if rank != "0" else ""
     for number, ((place, one), (_, other)) in enumerate(zip(old, new), 1):
         where = (f"note {number} of {len(old)}{on_rank}" if len(old) > 1 else on_rank).strip()
@@ -131,10 +131,10 @@ def _in_one_series(
             path = ".".join(map(_general, keys[:_DEEPEST_NAME]))
             is_a_key = _ABSENT in (before, after) and (name != "saved" or len(keys) > 1)
             full = f"{name}: {path}" if path else name
-            yield place, Difference(full, _shown(before), _shown(after), where, gap, tells_its_cause=is_a_key)
+            yield place, Mismatch(full, _shown(before), _shown(after), where, gap, tells_its_cause=is_a_key)
     if len(old) != len(new):
         place = max(old, new, key=len)[min(len(old), len(new))][0]
-        yield place, Difference(name, f"{len(old)} notes", f"{len(new)} notes", on_rank.strip())
+        yield place, Mismatch(name, f"{len(old)} notes", f"{len(new)} notes", on_rank.strip())
 
 
 def _unequal(old: Any, new: Any, tolerance: float) -> Iterator[tuple[list[str], Any, Any, float | None]]:
@@ -166,14 +166,14 @@ def _gap(old: Sequence[float], new: Sequence[float]) -> float:
     return max((abs(one - other) / scale for one, other in pairs), default=0)
 
 
-def _in_order_of_hooks(old: Observed, new: Observed) -> list[Difference]:
+def _in_order_of_hooks(old: Noted, new: Noted) -> list[Mismatch]:
     """Among those that both call equally often."""
     keys = [key for key, own in old.notes.items() if key[0] == "0" and key[1].startswith("hook ")]
     alike = [key for key in keys if len(old.notes[key]) == len(new.notes.get(key, ()))]
     orders = [sorted((place, key[1][5:]) for key in alike for place, _ in each.notes[key]) for each in (old, new)]
     for (_, one), (_, other) in zip(*orders):
         if one != other:
-            return [Difference(f"hook order: {one}", f"{one} first", f"{other} first")]
+            return [Mismatch(f"hook order: {one}", f"{one} first", f"{other} first")]
     return []
 
 

@@ -21,7 +21,7 @@ from torchmatrix.kit.signatures import parts_named
 _MOST_OUTPUT = 5 * 10**6
 
 
-class _Server:
+class _ProgramServer:
     def __init__(self) -> None:
         self._kept: dict[int, Workers] = {}  # by their number of ranks
 
@@ -70,7 +70,7 @@ class _Server:
 def serve(address: str) -> None:
     with (
         Client(address, "AF_UNIX") as connection,
-        contextlib.closing(_Server()) as server,
+        contextlib.closing(_ProgramServer()) as server,
         contextlib.suppress(EOFError),
     ):
         while True:

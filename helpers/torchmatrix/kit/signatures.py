@@ -20,7 +20,7 @@ _PLAIN = (bool, int, float, type(None))
 
 
 @dataclass(frozen=True)
-class Part:
+class ApiPart:
     """A class, or a method."""
 
     name: str
@@ -67,13 +67,13 @@ class Part:
         return [] if isinstance(annotation, str) else [annotation]
 
 
-def parts_named(name: str, resolve: Callable[[str], Any] = pkgutil.resolve_name) -> Iterator[Part]:
+def parts_named(name: str, resolve: Callable[[str], Any] = pkgutil.resolve_name) -> Iterator[ApiPart]:
     """A last part such as * or *Sampler stands for each public class of the module that it fits."""
     holder, _, last = name.rpartition(".")
     owner = resolve(holder)
     if inspect.isclass(owner):
-        yield Part(name, owner, last)
+        yield ApiPart(name, owner, last)
         return
     for each in sorted(getattr(owner, "__all__", dir(owner))) if last.startswith("*") else [last]:
         if inspect.isclass(found := getattr(owner, each, None)) and each.endswith(last.lstrip("*")) and each[0] != "_":
-            yield Part(f"{holder}.{each}", found, "__init__")
+            yield ApiPart(f"{holder}.{each}", found, "__init__")

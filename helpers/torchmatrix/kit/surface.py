@@ -14,7 +14,7 @@ from typing import Any
 
 import pytest
 
-from torchmatrix.kit.signatures import Part, parts_named
+from torchmatrix.kit.signatures import ApiPart, parts_named
 from torchmatrix.results.files import write_atomically
 
 
@@ -39,7 +39,7 @@ def _noted_options(
         monkeypatch.setattr(part.owner, part.method, noting)
 
 
-def _noting(part: Part, used: list[str]) -> Callable[..., Any]:
+def _noting(part: ApiPart, used: list[str]) -> Callable[..., Any]:
     original, defaults = getattr(part.owner, part.method), part.defaults
     library = part.owner.__module__.partition(".")[0]
 
@@ -62,6 +62,6 @@ def _differs(value: Any, default: Any) -> bool:
 
 
 @functools.cache
-def _parts(folder: Path) -> list[Part]:
+def _parts(folder: Path) -> list[ApiPart]:
     names = json.loads((folder / "parts.json").read_text(encoding="utf-8"))
     return [part for name in names for part in parts_named(name)]

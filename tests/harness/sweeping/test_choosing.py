@@ -10,7 +10,7 @@ from torchmatrix.experiments.sweeping.checks import Check, Manner
 from torchmatrix.experiments.sweeping.drawing import draw
 from torchmatrix.experiments.sweeping.hunting import hunt
 from torchmatrix.experiments.sweeping.programs import PLAIN, Choice, Space
-from torchmatrix.judge.observations import Observed
+from torchmatrix.judge.observations import Noted
 from torchmatrix.matrix.families import Family, Slot
 from torchmatrix.results.changes import SetAside
 
@@ -38,7 +38,7 @@ def on(*flags):
 
 
 def observed(error="", **notes):
-    return Observed("".join(f"[0] {name}: {json.dumps(value)}\n" for name, value in notes.items()), error)
+    return Noted("".join(f"[0] {name}: {json.dumps(value)}\n" for name, value in notes.items()), error)
 
 
 class Invented(Check):

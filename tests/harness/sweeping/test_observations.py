@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchmatrix.judge.observations import Observed, broken_rules, differences, repeats_in
+from torchmatrix.judge.observations import Noted, broken_rules, differences, repeats_in
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
@@ -15,7 +15,7 @@ NOTES = st.lists(st.tuples(st.sampled_from(["weights", "logged", "saved", "hook 
 
 
 def run(*notes, rank=0, error=""):
-    return Observed("".join(f"noise[{rank}] {name}: {json.dumps(value)}\n" for name, value in notes), error)
+    return Noted("".join(f"noise[{rank}] {name}: {json.dumps(value)}\n" for name, value in notes), error)
 
 
 def names(old, new):

@@ -18,7 +18,7 @@ from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.environments.layers import CellContents, inventory_of
 from torchmatrix.experiments.additions import name_of
 from torchmatrix.experiments.installations import Installation, installed
-from torchmatrix.experiments.reviving.plans import Plan
+from torchmatrix.experiments.reviving.plans import InstallPlan
 from torchmatrix.machine.blame import is_machine_fault
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix
@@ -48,7 +48,7 @@ _OF_THE_MACHINE = re.compile(
 
 
 @dataclass(frozen=True)
-class Step:
+class TriedStep:
     title: str
     code: str = field(default="", compare=False)
     imported: str = ""  # by an import, such as torch.utils.data
@@ -58,7 +58,7 @@ class Step:
         return self.imported.partition(".")[0]
 
 
-INSTALL, TRAINING = Step("The install"), Step("A training step")
+INSTALL, TRAINING = TriedStep("The install"), TriedStep("A training step")
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ class Attempt:
     python: str
     pins: tuple[str, ...]  # that were added to the file
     versions: Mapping[str, str] = field(default_factory=dict)
-    failures: Mapping[Step, str] = field(default_factory=dict)  # each with its traceback
-    untried: Mapping[Step, str] = field(default_factory=dict)  # the same, where the machine is at fault
+    failures: Mapping[TriedStep, str] = field(default_factory=dict)  # each with its traceback
+    untried: Mapping[TriedStep, str] = field(default_factory=dict)  # the same, where the machine is at fault
     imports: int = 0
     absent: Sequence[str] = ()  # modules that the source imports, and no package of the file has
     holders: Mapping[str, str] = field(default_factory=dict)  # the package of each module
@@ -75,7 +75,7 @@ class Attempt:
 
 
 class Attempter:
-    def __init__(self, session: Session, sandbox: Sandbox, plan: Plan, source: Facts | None) -> None:
+    def __init__(self, session: Session, sandbox: Sandbox, plan: InstallPlan, source: Facts | None) -> None:
         self._session, self._sandbox, self.plan, self._source = session, sandbox, plan, source
         self._made: dict[frozenset[str], Attempt] = {}
 
@@ -126,7 +126,7 @@ class Attempter:
         absent = sorted({*absent, *unlisted.values()})
         return Attempt(self.plan.python, pins, lock.versions, failures, untried, len(imports), absent, holders, stack)
 
-    def _imports(self, contents: CellContents, holders: Collection[str]) -> tuple[list[Step], list[str]]:
+    def _imports(self, contents: CellContents, holders: Collection[str]) -> tuple[list[TriedStep], list[str]]:
         """The source's or, without any, each listed package's own module. With the modules that nothing provides."""
         if self._source is None:
             listed = map(name_of, self.plan.requirements)
@@ -139,7 +139,7 @@ class Attempter:
         tops = {name.partition(".")[0] for name in names} - {name.partition(".")[0] for name in there}
         return list(map(_import_of, there)), sorted(tops - contents.standard)
 
-    def _run(self, python: Path, job: CommandJob, steps: Sequence[Step]) -> dict[Step, str]:
+    def _run(self, python: Path, job: CommandJob, steps: Sequence[TriedStep]) -> dict[TriedStep, str]:
         """The steps that failed. After one that ends the process, the rest run in another."""
         folder, errors = Path(tempfile.mkdtemp(dir=self._sandbox.work)), dict[str, str]()
         waiting = {step.title: step.code for step in steps}
@@ -161,20 +161,20 @@ class Attempter:
         return {step: errors[step.title] for step in steps if errors[step.title]}
 
 
-def distinct(errors: Mapping[Step, str]) -> list[Step]:
+def distinct(errors: Mapping[TriedStep, str]) -> list[TriedStep]:
     """The first step that gave each error."""
     first = {last_line(error): step for step, error in reversed([*errors.items()])}
     return [step for step in errors if step in first.values()]
 
 
-def _training(matrix: Matrix, versions: Mapping[str, str], imports: Sequence[Step]) -> Iterator[Step]:
+def _training(matrix: Matrix, versions: Mapping[str, str], imports: Sequence[TriedStep]) -> Iterator[TriedStep]:
     """With the catalogue's probes of torch, and of each library that is imported."""
     settings, tops = load_settings(), {each.top_module for each in imports}
     if "torch" in versions:
-        yield Step(TRAINING.title, settings.probe_code(matrix, "torch") if "numpy" in versions else _WITHOUT_NUMPY)
+        yield TriedStep(TRAINING.title, settings.probe_code(matrix, "torch") if "numpy" in versions else _WITHOUT_NUMPY)
     for name, library in matrix.distributions.items():
         if name in versions and name in settings.probes and library.imports[name][0].partition(".")[0] in tops:
-            yield Step(f"{TRAINING.title} with {name}", settings.probe_code(matrix, name))
+            yield TriedStep(f"{TRAINING.title} with {name}", settings.probe_code(matrix, name))
 
 
 def _is_the_projects(imported: Mention, own_modules: Collection[str], holders: Collection[str]) -> bool:
@@ -184,13 +184,13 @@ def _is_the_projects(imported: Mention, own_modules: Collection[str], holders: C
     return top in own_modules or hides or (top not in holders and any((each / top).is_dir() for each in file.parents))
 
 
-def _import_of(name: str) -> Step:
+def _import_of(name: str) -> TriedStep:
     """The source does not say whether the last part is a module."""
     holder, _, last = name.rpartition(".")
     if not holder:
-        return Step(f"import {name}", f"import {name}", name)
+        return TriedStep(f"import {name}", f"import {name}", name)
     statement = f"from {holder} import {last}"
-    return Step(statement, f"import sys, {holder}\nif '{name}' not in sys.modules: {statement}", name)
+    return TriedStep(statement, f"import sys, {holder}\nif '{name}' not in sys.modules: {statement}", name)
 
 
 def _main_modules(package: str, modules: Sequence[str]) -> list[str]:

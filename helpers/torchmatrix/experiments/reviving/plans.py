@@ -18,7 +18,7 @@ from torchmatrix.session.runner import Session
 
 
 @dataclass(frozen=True)
-class Plan:
+class InstallPlan:
     python: str
     stand_ins: Lock  # PyPI's packages, in place of conda's and of an image's
     installs: Sequence[PipInstall]  # only a Dockerfile has more than one
@@ -30,7 +30,7 @@ class Plan:
     def requirements(self) -> list[str]:
         return [*(text for each in self.installs for text in each.requirements), *self.linked.requirements]
 
-    def with_line(self, name: str, line: str) -> Plan:
+    def with_line(self, name: str, line: str) -> InstallPlan:
         def changed(texts: Sequence[str]) -> list[str]:
             return list(filter(None, (line if name_of(text) == name else text for text in texts)))
 
@@ -47,7 +47,7 @@ class Plan:
         return lock
 
 
-def plan_for(session: Session, whole: WholeList, python: str, torch: str) -> Plan:
+def plan_for(session: Session, whole: WholeList, python: str, torch: str) -> InstallPlan:
     """`torch` is the one that the file is expected to give."""
     linked = Additions(() if any(each.name == "torch" for each in whole.listing.entries) else ("torch",))
     notes = [f"Left out, as on no index: {', '.join(whole.left_out)}."] if whole.left_out else []
@@ -59,7 +59,7 @@ def plan_for(session: Session, whole: WholeList, python: str, torch: str) -> Pla
             linked += reader.of_requirements([absolute(link, folder)], folder, whole.listing.source)
         except (MachineFault, BadInput):
             notes.append(f"Left out, since it could not be fetched or built here: {link}.")
-    return Plan(python, _stand_ins(session.resolver, whole, python), whole.installs(python), linked, notes)
+    return InstallPlan(python, _stand_ins(session.resolver, whole, python), whole.installs(python), linked, notes)
 
 
 def _stand_ins(resolver: Resolver, whole: WholeList, python: str) -> Lock:

@@ -13,8 +13,8 @@ from torchmatrix.experiments.sweeping.scripts import WATCHES, script_of
 from torchmatrix.judge.observations import (
     DRAWN,
     TRAINING,
-    Difference,
-    Observed,
+    Mismatch,
+    Noted,
     broken_rules,
     differences,
     repeats_in,
@@ -39,7 +39,7 @@ class Manner:
 USUAL = Manner()
 
 
-def observe(runner: Runner, space: Space, program: Program, manner: Manner = USUAL) -> Observed:
+def observe(runner: Runner, space: Space, program: Program, manner: Manner = USUAL) -> Noted:
     slow = any(each.fits(space.family.slow) for each in program)
     return runner.run(
         script_of(space, program, manner.watched, manner.seed, manner.nudge),
@@ -50,7 +50,7 @@ def observe(runner: Runner, space: Space, program: Program, manner: Manner = USU
     )
 
 
-def observe_all(runners: Sequence[Runner], space: Space, programs: Sequence[Program]) -> list[tuple[Observed, ...]]:
+def observe_all(runners: Sequence[Runner], space: Space, programs: Sequence[Program]) -> list[tuple[Noted, ...]]:
     """Each program on each side. The sides run at the same time."""
     return list(zip(*_at_once(runners, space, programs, USUAL)))
 
@@ -64,9 +64,9 @@ class Check(abc.ABC):
         self.space = space
 
     @abc.abstractmethod
-    def runs(self, program: Program, manner: Manner = USUAL) -> Sequence[Observed]: ...
+    def runs(self, program: Program, manner: Manner = USUAL) -> Sequence[Noted]: ...
 
-    def differences(self, program: Program, manner: Manner = USUAL) -> list[Difference]:
+    def differences(self, program: Program, manner: Manner = USUAL) -> list[Mismatch]:
         one, other = self.runs(program, manner)
         return differences(one, other)
 
@@ -74,10 +74,10 @@ class Check(abc.ABC):
         """The program whose script shows what was found."""
         return program
 
-    def may_be_drawn(self, difference: Difference) -> bool:
+    def may_be_drawn(self, difference: Mismatch) -> bool:
         return difference.name in DRAWN
 
-    def has_other_draws(self, program: Program, difference: Difference) -> bool:
+    def has_other_draws(self, program: Program, difference: Mismatch) -> bool:
         """Whether both runs draw it from the seed, and differ only as two seeds do."""
         if not self.may_be_drawn(difference):
             return False
@@ -86,7 +86,7 @@ class Check(abc.ABC):
         alike = (len({repr(repeats_in(each, difference.name)) for each in two}) == 1 for two in (usual, reseeded))
         return all(by_seed) and any(alike) if difference.name in DRAWN else any(by_seed)
 
-    def has_only_rounding(self, program: Program, difference: Difference) -> bool:
+    def has_only_rounding(self, program: Program, difference: Mismatch) -> bool:
         """Whether the training is inexact, and moves a tenth as far when its first weights move by one last bit."""
         one, other = self.runs(program)
         if difference.gap is None or not any(each.subject in TRAINING for each in differences(one, other, 0)):
@@ -105,7 +105,7 @@ class BetweenReleases(Check):
         super().__init__(space)
         self._runners = old, new
 
-    def runs(self, program: Program, manner: Manner = USUAL) -> Sequence[Observed]:
+    def runs(self, program: Program, manner: Manner = USUAL) -> Sequence[Noted]:
         return [side[0] for side in _at_once(self._runners, self.space, [program], manner)]
 
 
@@ -125,15 +125,15 @@ class AgainstItsTwin(Check):
     def shown(self, program: Program) -> Program:
         return program | program_of({**self._twin.given, **self._twin.add})
 
-    def runs(self, program: Program, manner: Manner = USUAL) -> Sequence[Observed]:
+    def runs(self, program: Program, manner: Manner = USUAL) -> Sequence[Noted]:
         both = (program | program_of(self._twin.given), self.shown(program))
         return [observe(self._runner, self.space, each, manner) for each in both]
 
-    def differences(self, program: Program, manner: Manner = USUAL) -> list[Difference]:
+    def differences(self, program: Program, manner: Manner = USUAL) -> list[Mismatch]:
         one, other = (each.only(_FINAL) for each in self.runs(program, manner))
         return [each for each in differences(one, other) if each.name == _FINAL]
 
-    def may_be_drawn(self, difference: Difference) -> bool:
+    def may_be_drawn(self, difference: Mismatch) -> bool:
         return not self._twin.same_draws
 
 
@@ -142,17 +142,17 @@ class WhatMustHold(Check):
         super().__init__(space)
         self._runner = runner
 
-    def runs(self, program: Program, manner: Manner = USUAL) -> Sequence[Observed]:
+    def runs(self, program: Program, manner: Manner = USUAL) -> Sequence[Noted]:
         return [observe(self._runner, self.space, program, manner)]
 
-    def differences(self, program: Program, manner: Manner = USUAL) -> list[Difference]:
+    def differences(self, program: Program, manner: Manner = USUAL) -> list[Mismatch]:
         return broken_rules(self.runs(program, manner)[0])
 
-    def has_only_rounding(self, program: Program, difference: Difference) -> bool:
+    def has_only_rounding(self, program: Program, difference: Mismatch) -> bool:
         return False
 
 
-def _at_once(runners: Sequence[Runner], space: Space, programs: Sequence[Program], how: Manner) -> list[list[Observed]]:
+def _at_once(runners: Sequence[Runner], space: Space, programs: Sequence[Program], how: Manner) -> list[list[Noted]]:
     pool = ThreadPoolExecutor(len(runners))
     try:
         return list(pool.map(lambda runner: [observe(runner, space, each, how) for each in programs], runners))

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from torchmatrix.base.errors import NotMeasured
 from torchmatrix.base.wording import first_line
 from torchmatrix.experiments.sweeping.programs import PLAIN, Choice, Program, Space
-from torchmatrix.experiments.sweeping.refusals import Refusals, named_in
-from torchmatrix.judge.observations import Observed
+from torchmatrix.experiments.sweeping.refusals import LearntRefusals, named_in
+from torchmatrix.judge.observations import Noted
 
-Run = Callable[[Sequence[Program]], Sequence[Sequence[Observed]]]  # each program, on each side
+Run = Callable[[Sequence[Program]], Sequence[Sequence[Noted]]]  # each program, on each side
 Pair = tuple[str, str]
 _REPAIRS, _ROUNDS = 6, 10
 _LONGEST_ROW = 30  # choices. A longer one is seldom accepted, and is slow to shrink
@@ -41,7 +41,7 @@ class _Drawer:
         self._space, self._run, self._seed = space, run, seed
         self._alone: dict[Choice, Program] = {}
         self._weights: dict[Choice, float] = {}  # of those that may be in a row
-        self._refusals = Refusals(seed)
+        self._refusals = LearntRefusals(seed)
         self._unanswered = 0
 
     def draw(self, rows: int) -> Drawn:

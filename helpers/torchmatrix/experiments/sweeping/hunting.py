@@ -9,23 +9,23 @@ from dataclasses import dataclass
 from torchmatrix.experiments.sweeping.checks import Check, Manner
 from torchmatrix.experiments.sweeping.programs import Choice, Program
 from torchmatrix.experiments.sweeping.scripts import WATCHES
-from torchmatrix.judge.observations import Difference, differences
+from torchmatrix.judge.observations import Mismatch, differences
 from torchmatrix.results.changes import SetAside
 
 _RUNS_FOR_A_RACE = 4  # a race may well end alike two or three times
 
 
 @dataclass(frozen=True)
-class Finding:
+class Shrunk:
     program: Program  # no choice can be left out of it
-    differences: tuple[Difference, ...]  # the first is the one that it was shrunk for
+    differences: tuple[Mismatch, ...]  # the first is the one that it was shrunk for
     watched: tuple[str, ...]
     set_aside: SetAside | None
 
     def lies_in(self, program: Program) -> bool:
         return {each.likeness for each in self.program} <= {each.likeness for each in program}
 
-    def explains(self, program: Program, difference: Difference) -> bool:
+    def explains(self, program: Program, difference: Mismatch) -> bool:
         names = {each.name for each in self.differences}
         if difference.tells_its_cause and difference.name in names and not self.set_aside:
             return True
@@ -41,7 +41,7 @@ class Finding:
         topics = {"hook", *(each.topic for each in self.differences)} if is_rare else set()
         return difference.name in names or (not difference.is_loud and difference.topic in topics)
 
-    def repeats(self, other: Finding) -> bool:
+    def repeats(self, other: Shrunk) -> bool:
         """With other values of the same options, one side still gives the very same."""
         own, others = self.differences[0], other.differences[0]
         alike = dict(self.program).keys() == dict(other.program).keys() and self.set_aside is other.set_aside
@@ -50,7 +50,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Hunted:
-    findings: list[Finding]
+    findings: list[Shrunk]
     left: int  # programs that still showed something when the tries ran out
 
 
@@ -64,7 +64,7 @@ class _Hunter:
         self._check, self._space = check, check.space
         self._seen = {each: check.differences(each) for each in programs}
         self._waiting = [each for each, found in self._seen.items() if found]
-        self._findings: list[Finding] = []
+        self._findings: list[Shrunk] = []
 
     def hunt(self, tries: int, tell: Callable[[str], None]) -> Hunted:
         limit = len(self._seen) + tries
@@ -87,23 +87,23 @@ class _Hunter:
         loud = self._differences(program)[0].is_loud
         return min(len(program), 3), not loud, bool(self._hiding(program)), len(program), sorted(program)
 
-    def _differences(self, program: Program) -> list[Difference]:
+    def _differences(self, program: Program) -> list[Mismatch]:
         if program not in self._seen:
             self._seen[program] = self._check.differences(program)
         return self._seen[program]
 
-    def _hiding(self, program: Program) -> Finding | None:
+    def _hiding(self, program: Program) -> Shrunk | None:
         """A finding that alters this program's training, so that nothing else can be seen in it."""
         for first in (each for each in self._differences(program)[:1] if each.is_loud):
             return next((each for each in self._findings if each.program and each.explains(program, first)), None)
         return None
 
-    def _unexplained(self, program: Program) -> list[Difference]:
+    def _unexplained(self, program: Program) -> list[Mismatch]:
         found = [] if self._hiding(program) else self._differences(program)
         found = [each for each in found if not any(known.explains(program, each) for known in self._findings)]
         return found[:1] if found and found[0].is_loud else found
 
-    def _uncovered(self, program: Program, hiding: Finding) -> list[Program]:
+    def _uncovered(self, program: Program, hiding: Shrunk) -> list[Program]:
         """Without the rarest choice of this loud finding, and of each other one that the program would meet next."""
         uses, smaller = Counter(each for other in self._seen for each in other), program
         for finding in (
@@ -115,24 +115,24 @@ class _Hunter:
                 smaller = self._space.without(smaller, [min(suspects, key=uses.__getitem__)])
         return [smaller] if smaller != program else []
 
-    def _finding(self, program: Program, name: str) -> Finding:
+    def _finding(self, program: Program, name: str) -> Shrunk:
         if len(program) > 2 and all(each.name != name for each in self._check.differences(program, Manner(attempt=1))):
             own = (each for each in self._differences(program) if each.name == name)
-            return Finding(program, tuple(own), WATCHES, SetAside.UNSTEADY)
+            return Shrunk(program, tuple(own), WATCHES, SetAside.UNSTEADY)
         program = self._shrunk(program, name)
         together = self._of_one_cause(program, name)
         first = together[0]
         watched = tuple(each for each in WATCHES if _needs(first, each))
         if not (confirmed := self._confirmed(program, first, watched)):
-            return Finding(program, tuple(each for each in together if each.name == name), watched, SetAside.UNSTEADY)
+            return Shrunk(program, tuple(each for each in together if each.name == name), watched, SetAside.UNSTEADY)
         check, set_aside = self._check, None
         if check.has_other_draws(program, first):
             set_aside = SetAside.DRAWS
         elif check.has_only_rounding(program, first):
             set_aside = SetAside.ROUNDING
-        return Finding(program, (confirmed, *together[1:]), watched, set_aside)
+        return Shrunk(program, (confirmed, *together[1:]), watched, set_aside)
 
-    def _of_one_cause(self, program: Program, name: str) -> list[Difference]:
+    def _of_one_cause(self, program: Program, name: str) -> list[Mismatch]:
         """All follows from a loud one. The plain program may hold many quiet ones, and a new key stands apart."""
         found = self._unexplained(program)
         own = next(each for each in found if each.name == name)
@@ -144,7 +144,7 @@ class _Hunter:
         alike = (each for each in found if each in again and each.tells_its_cause == own.tells_its_cause)
         return [each for each in alike if each.topic == own.topic or (program and not own.tells_its_cause)]
 
-    def _confirmed(self, program: Program, seen: Difference, watched: tuple[str, ...]) -> Difference | None:
+    def _confirmed(self, program: Program, seen: Mismatch, watched: tuple[str, ...]) -> Mismatch | None:
         """As its own script shows it, in new processes. A race on one side is a change, if the other has none."""
         first = self._check.runs(program)
         steady, now = [True] * len(first), None
@@ -183,6 +183,6 @@ class _Hunter:
             size = max(1, min(size, len(program)) // 2)
 
 
-def _needs(difference: Difference, watch: str) -> bool:
+def _needs(difference: Mismatch, watch: str) -> bool:
     of_files = difference.subject in ("saved", "files", "unreadable file")
     return of_files if watch == "saved" else difference.name.startswith(watch)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from torchmatrix.base.errors import BadInput, MachineFault, NotMeasured
 from torchmatrix.environments.scratch import scratch_folder
-from torchmatrix.experiments.sweeping.running import ReadySide
+from torchmatrix.experiments.sweeping.running import SweptSide
 from torchmatrix.experiments.sweeping.sides import installations_for, ready
 from torchmatrix.experiments.sweeping.sweep import Effort, sweep
 from torchmatrix.matrix.definition import load_matrix
@@ -50,7 +50,7 @@ def run_sweeps(
 
 
 def _submitted(
-    session: Session, prepared: Sequence[Sequence[ReadySide]], effort: Effort, results: Path
+    session: Session, prepared: Sequence[Sequence[SweptSide]], effort: Effort, results: Path
 ) -> Iterator[Sweep | NotMeasured]:
     assert session.slurm
     with scratch_folder(session.cache) as folder:
@@ -68,7 +68,7 @@ def _submitted(
                     yield swept
 
 
-def _stored(session: Session, swept: Sweep, sides: Sequence[ReadySide], results: Path) -> Sweep:
+def _stored(session: Session, swept: Sweep, sides: Sequence[SweptSide], results: Path) -> Sweep:
     def is_a_sweep(content: bytes) -> bool:
         with contextlib.suppress(ValueError):
             return bool(sweep_in(content))

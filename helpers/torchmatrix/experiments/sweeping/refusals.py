@@ -14,7 +14,7 @@ _ENOUGH_ROWS = 3  # with one error, for what they share to be its cause
 _LARGEST_CAUSE = 4
 
 
-class Refusals:
+class LearntRefusals:
     def __init__(self, seed: int) -> None:
         self._seed = seed
         self._rows: dict[str, list[Program]] = defaultdict(list)  # by their error. The accepted ones have none

@@ -17,7 +17,7 @@ from torchmatrix.base.errors import MachineFault, NotMeasured
 from torchmatrix.base.wording import first_line, label
 from torchmatrix.experiments.proof import damage_in
 from torchmatrix.experiments.sweeping.programs import Signatures
-from torchmatrix.judge.observations import Observed
+from torchmatrix.judge.observations import Noted
 from torchmatrix.machine.blame import is_machine_fault
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.families import Family
@@ -35,7 +35,7 @@ _VARIABLES = {
 
 
 @dataclass(frozen=True)
-class ReadySide:
+class SweptSide:
     """An environment that is installed, so that running programs in it needs no network."""
 
     python: Path
@@ -49,7 +49,7 @@ class ReadySide:
 class Runner:
     """Runs scripts in one environment, and remembers what each gave."""
 
-    def __init__(self, session: Session, side: ReadySide, connection: Connection, seen: dict[str, Observed]) -> None:
+    def __init__(self, session: Session, side: SweptSide, connection: Connection, seen: dict[str, Noted]) -> None:
         self._session, self.side, self._connection, self._seen = session, side, connection, seen
         self.runs = 0
 
@@ -62,10 +62,10 @@ class Runner:
             raise NotMeasured(f"The programs fail to import in {label(self.side.stack)}: {first_line(error)}")
         return answer["parts"]  # type: ignore[no-any-return]
 
-    def run(self, script: str, seconds: float, ranks: int, reset: str | None, attempt: int = 0) -> Observed:
+    def run(self, script: str, seconds: float, ranks: int, reset: str | None, attempt: int = 0) -> Noted:
         """As the server's `run`. Another `attempt` runs it anew."""
         if (key := f"{attempt} {reset!r} {script}") not in self._seen:
-            observed = Observed(**self._ask("run", script=script, seconds=seconds, ranks=ranks, reset=reset))
+            observed = Noted(**self._ask("run", script=script, seconds=seconds, ranks=ranks, reset=reset))
             if is_machine_fault(observed.error):
                 raise MachineFault(f"A program met a fault of this machine: {first_line(observed.error)}")
             self._seen[key], self.runs = observed, self.runs + 1
@@ -80,7 +80,7 @@ class Runner:
 
 
 @contextlib.contextmanager
-def runner_in(session: Session, side: ReadySide, seen: dict[str, Observed]) -> Iterator[Runner]:
+def runner_in(session: Session, side: SweptSide, seen: dict[str, Noted]) -> Iterator[Runner]:
     """`seen` has what has already run in just this environment."""
     with contextlib.ExitStack() as held:
         folder = Path(held.enter_context(tempfile.TemporaryDirectory(dir=short_temporary_folder())))

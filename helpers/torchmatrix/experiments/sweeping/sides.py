@@ -18,7 +18,7 @@ from torchmatrix.environments.layers import Source, inventory_of, metadata_of
 from torchmatrix.experiments.additions import AdditionsReader, name_of
 from torchmatrix.experiments.comparing.sides import Side, held_equal, read_sides
 from torchmatrix.experiments.installations import PYTHONS, Installation, installed
-from torchmatrix.experiments.sweeping.running import ReadySide
+from torchmatrix.experiments.sweeping.running import SweptSide
 from torchmatrix.matrix.families import load_families
 from torchmatrix.matrix.known_issues import OTHER_PACKAGES
 from torchmatrix.readers.project_folder import absolute
@@ -91,7 +91,7 @@ def _companions(session: Session, side: Side, sides: Sequence[Side]) -> dict[str
 
 
 @contextlib.contextmanager
-def ready(session: Session, installation: Installation) -> Iterator[ReadySide]:
+def ready(session: Session, installation: Installation) -> Iterator[SweptSide]:
     if installation.lock and installation.lock.uninstallable:
         raise NotMeasured(f"{installation.cell} cannot be installed: {installation.lock.uninstallable}")
     additions, also = installation.additions, _also_swept()
@@ -102,7 +102,7 @@ def ready(session: Session, installation: Installation) -> Iterator[ReadySide]:
         others = found.keys() - stack.keys()
         beside = {name: found[name] for name in ("python", *OTHER_PACKAGES, *also) if name in others}
         is_a_release = not (additions.sources or installation.own_python or installation.build)
-        yield ReadySide(python, code, installation.cell, stack, beside, is_a_release)
+        yield SweptSide(python, code, installation.cell, stack, beside, is_a_release)
 
 
 def _also_swept() -> list[str]:

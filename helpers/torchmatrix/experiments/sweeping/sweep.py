@@ -22,11 +22,11 @@ from torchmatrix.experiments.sweeping.checks import (
     observe_all,
 )
 from torchmatrix.experiments.sweeping.drawing import Drawn, draw
-from torchmatrix.experiments.sweeping.hunting import Finding, hunt
+from torchmatrix.experiments.sweeping.hunting import Shrunk, hunt
 from torchmatrix.experiments.sweeping.programs import PLAIN, Program, Space, program_of
-from torchmatrix.experiments.sweeping.running import ReadySide, Runner, runner_in
+from torchmatrix.experiments.sweeping.running import Runner, SweptSide, runner_in
 from torchmatrix.experiments.sweeping.scripts import script_of
-from torchmatrix.judge.observations import Observed, differences
+from torchmatrix.judge.observations import Noted, differences
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.families import Family, load_families
 from torchmatrix.results.changes import Coverage, Found, Sweep
@@ -44,7 +44,7 @@ class Effort:
     rows: int | None = None  # in place of each family's own number
 
 
-def sweep(session: Session, sides: Sequence[ReadySide], effort: Effort) -> Sweep:
+def sweep(session: Session, sides: Sequence[SweptSide], effort: Effort) -> Sweep:
     """With two sides, the changes from the first to the second. With one, the rules that it breaks."""
     started, families = time.monotonic(), _families_for(session.matrix, sides)
     apart = all(each.is_a_release for each in sides) and len({each.python for each in sides}) == len(sides)
@@ -65,12 +65,12 @@ def sweep(session: Session, sides: Sequence[ReadySide], effort: Effort) -> Sweep
 
 
 @functools.lru_cache(maxsize=2)
-def _seen_in(python: Path) -> dict[str, Observed]:
+def _seen_in(python: Path) -> dict[str, Noted]:
     """In a row of releases, each runs its programs once, and not again as the next one's reference."""
     return {}
 
 
-def _families_for(matrix: Matrix, sides: Sequence[ReadySide]) -> list[Family]:
+def _families_for(matrix: Matrix, sides: Sequence[SweptSide]) -> list[Family]:
     """Those of the packages that differ. Where no library does, those of every library, or else torch's."""
 
     def differs(name: str) -> bool:
@@ -95,7 +95,7 @@ def _of_one_family(
     def tell(message: str) -> None:
         listener.progress(f"{family.name}: {message}")
 
-    def run(programs: Sequence[Program]) -> list[tuple[Observed, ...]]:
+    def run(programs: Sequence[Program]) -> list[tuple[Noted, ...]]:
         observed = []
         for start in range(0, len(programs), _TOLD_EVERY):
             tell(f"running programs, {runners[-1].runs} so far")
@@ -128,7 +128,7 @@ def _checks(
         yield check, list(dict.fromkeys(map(check.fitted, [*kinds, *drawn.rows[: len(drawn.rows) // 2]])))
 
 
-def _found(check: Check, finding: Finding) -> Found:
+def _found(check: Check, finding: Shrunk) -> Found:
     (first, *others), program = finding.differences, check.shown(finding.program)
     return Found(
         family=check.space.family.name,
