@@ -9,14 +9,16 @@ import contextlib
 import importlib
 import json
 import os
+import shutil
 import sys
 import tempfile
 from multiprocessing.connection import Client
 from pathlib import Path
 from typing import Any
 
-from torchmatrix.kit.program_workers import Workers, last_error
+from torchmatrix.kit.program_workers import DIED, Workers, last_error
 from torchmatrix.kit.signatures import parts_named
+from torchmatrix.machine.blame import is_machine_fault
 
 _MOST_OUTPUT = 5 * 10**6
 
@@ -45,18 +47,25 @@ class _ProgramServer:
 
         Otherwise it runs where earlier programs did, and `reset` runs after it. That is several times quicker.
         """
-        is_kept = reset is not None and ranks in self._kept
-        workers = self._kept.pop(ranks) if is_kept else Workers(1 if reset is None else ranks)
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "program.py").write_text(script)
-            Path(folder, "work").mkdir()
-            error, imported = workers.run(folder, seconds, reset)
-            if reset is not None and workers.can_go_on:
-                self._kept[ranks] = workers
-            else:
-                workers.end()
-            printed = [*Path(folder).glob("output"), *sorted(Path(folder, "work").glob(".rank*"))]
-            output = "\n".join(each.read_text(errors="replace")[:_MOST_OUTPUT] for each in printed)
+        if reset is not None and ranks in self._kept:
+            answer = self._run_in(self._kept.pop(ranks), script, seconds, ranks, reset)
+            if answer["error"] != DIED and not is_machine_fault(answer["error"]):
+                return answer
+            self.close()  # what earlier programs left behind may have caused it
+        return self._run_in(Workers(1 if reset is None else ranks), script, seconds, ranks, reset)
+
+    def _run_in(self, workers: Workers, script: str, seconds: float, ranks: int, reset: str | None) -> dict[str, Any]:
+        folder = Path(tempfile.mkdtemp())
+        (folder / "program.py").write_text(script)
+        (folder / "work").mkdir()
+        error, imported = workers.run(str(folder), seconds, reset)
+        if reset is not None and workers.can_go_on:
+            self._kept[ranks] = workers
+        else:
+            workers.end()
+        printed = [*folder.glob("output"), *sorted((folder / "work").glob(".rank*"))]
+        output = "\n".join(each.read_text(errors="replace")[:_MOST_OUTPUT] for each in printed)
+        shutil.rmtree(folder, ignore_errors=True)  # a loader's worker may still be removing its own files
         for name in imported:  # so that later forks need not
             with contextlib.suppress(Exception):
                 importlib.import_module(name)

@@ -20,6 +20,7 @@ import torch
 # Seconds in which no thread of a program computes, or waits for a core, after which it has hung. A program in a new
 # process decides what is reported, and must outlast the 5 s for which torch waits for a loader's worker.
 _STILL_FOR, _STILL_FOR_IF_NEW = 2, 7
+DIED = "Crash: its process died"
 _LOOK_EVERY = 0.25
 _MOST_PROGRAMS = 200  # in one process, so that what they leak cannot grow
 # Libraries patch these for a while, and some leave them patched after an error.
@@ -45,7 +46,8 @@ class Workers:
     def run(self, folder: str, seconds: float, reset: str | None) -> tuple[str, list[str]]:
         """Returns the first error, and the modules that were imported. Only time that is spent computing counts."""
         for connection in self._processes:
-            connection.send((folder, reset))
+            with contextlib.suppress(OSError):  # it has died, which shows below
+                connection.send((folder, reset))
         waiting, errors, imported = list(self._processes), list[str](), list[str]()
         still, first, last = 0.0, 0.0, 0.0  # how long they have slept, and what they had computed at two looks
         self._programs_left -= 1
@@ -61,7 +63,7 @@ class Workers:
                 try:
                     error, modules = connection.recv()
                 except (EOFError, OSError):
-                    error, modules, self._programs_left = "Crash: its process died", [], 0
+                    error, modules, self._programs_left = DIED, [], 0
                 errors, imported = [*errors, error], [*imported, *modules]
         if waiting:
             self._programs_left = 0
