@@ -16,6 +16,8 @@ from torchmatrix.machine.blame import is_machine_fault
         "OSError: [Errno 24] Too many open files",
         "libtorch_cpu.so: failed to map segment from shared object",
         "CUDA error: uncorrectable ECC error encountered",
+        "*** An error occurred in MPI_Init_thread",
+        "Fatal error in internal_Init_thread: Other MPI error, error stack:",
     ],
 )
 def test_faults_of_the_machine(said):

@@ -32,3 +32,9 @@ def test_no_two_classes_share_a_name():
     names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
 
     assert len(names) > 200 and [name for name, times in names.items() if times > 1] == []
+
+
+def test_no_two_scenario_modules_share_a_name():
+    """pytest could not collect both, in an environment that has both libraries."""
+    names = [path.name for path in paths.SHIPPED_SCENARIOS.rglob("test_*.py")]
+    assert sorted(names) == sorted(set(names))

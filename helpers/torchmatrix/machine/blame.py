@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import traceback
+from collections.abc import Iterable
 
 _SIGNS = (
     # Disk and shared memory. NCCL 2.18 gives no errno, and a loader's worker only dies of a bus error.
@@ -17,6 +18,8 @@ _SIGNS = (
     r"CUDA (error: |failure ')?out of memory|Cuda failure (\d+ )?'out of memory'|CU[A-Z]+_STATUS_ALLOC_FAILED",
     r"uncorrectable (ECC|NVLink)|busy or unavailable|fallen off the bus|GPU is lost",
     r"No CUDA GPUs are available|no CUDA-capable device|Found no NVIDIA driver|CUDA unknown error",
+    # An MPI that cannot start. Lightning starts it wherever mpi4py is installed.
+    r"An error occurred in MPI_Init|Fatal error in \w*Init(_thread)?:",
 )
 _MACHINE = re.compile("|".join(_SIGNS))
 _WHILE_IMPORTING = re.compile(
@@ -40,10 +43,14 @@ def machine_cause(error: BaseException) -> str:
 
     An assertion is the test's own finding, whatever text it quotes.
     """
-    for line in (line for each in causes_of(error) if not isinstance(each, AssertionError) for line in _lines(each)):
-        if is_machine_fault(line):
-            return line.strip()
-    return ""
+    return machine_line(
+        line for each in causes_of(error) if not isinstance(each, AssertionError) for line in _lines(each)
+    )
+
+
+def machine_line(lines: Iterable[str]) -> str:
+    """The first that shows a fault of the machine. Empty if none does."""
+    return next(filter(is_machine_fault, lines), "").strip()
 
 
 def with_cause(message: str, cause: str) -> str:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from torchmatrix.machine.blame import machine_line, with_cause
 from torchmatrix.ranks.ending import Ending, EndingKind
 from torchmatrix.ranks.stacks import CallStack, parse_dump
 from torchmatrix.ranks.supervisor import Observed, RankState
@@ -54,7 +55,7 @@ def diagnose(seen: Observed, timeout: float) -> Diagnosis | Ending:
     if seen.harness_fault:
         return Diagnosis(Outcome.ERROR, seen.harness_fault.partition("\n")[0], seen.harness_fault.partition("\n")[2])
     states = [seen.ranks[rank] for rank in sorted(seen.ranks)]
-    endings = [(state, state.ending) for state in states if state.ending]
+    endings = [(state, _with_last_words(state.ending, state)) for state in states if state.ending]
     unfinished = [state for state in states if not state.ending]
     complete = len(endings) == seen.size
     bad = [(state, ending) for state, ending in endings if ending.bad]
@@ -81,6 +82,12 @@ def diagnose(seen: Observed, timeout: float) -> Diagnosis | Ending:
 def name_ranks(ranks: Iterable[int]) -> str:
     numbers = sorted(ranks)
     return f"rank{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers))}"
+
+
+def _with_last_words(ending: Ending, state: RankState) -> Ending:
+    """Native code that gives up prints why, and raises nothing."""
+    cause = machine_line(state.output.last_lines) if ending.kind is EndingKind.CRASHED else ""
+    return replace(ending, message=with_cause(ending.message, cause)) if cause else ending
 
 
 def _failure(bad: Sequence[tuple[RankState, Ending]], waiting: Sequence[RankState], stage: str = "") -> Diagnosis:

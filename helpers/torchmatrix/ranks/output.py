@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 _KEPT_AT_EACH_END = 64 * 1024
+_LAST_WORDS = 1024
 
 
 class RankOutput:
@@ -14,8 +15,14 @@ class RankOutput:
         self._head = b""
         self._tail = b""
         self._dropped = 0
+        self._last = b""
+
+    @property
+    def last_lines(self) -> list[str]:
+        return self._last.decode(errors="replace").splitlines()
 
     def add(self, data: bytes) -> None:
+        self._last = (self._last + data)[-_LAST_WORDS:]
         if self._live:
             pending = self._head + data
             end = len(pending) if len(pending) > _KEPT_AT_EACH_END else pending.rfind(b"\n") + 1

@@ -65,6 +65,8 @@ def cell_variables(
     wanted = [*also, *os.environ.get("TORCHMATRIX_PASS_ENV", "").replace(",", " ").split()]
     if only_listed:
         environ = {**_matching([*PASSED_ON, *(_FINDS_CODE if here else ())]), "LANG": "C.UTF-8"}
+        # Lightning starts MPI wherever mpi4py is installed. Open MPI 4 would start a daemon, and abort without ssh.
+        environ["OMPI_MCA_ess_singleton_isolated"] = "1"
     else:
         foreign = _matching(_FOREIGN).keys() - (_matching(["PYTHON*"]) if here else ())
         environ = {name: value for name, value in os.environ.items() if name not in foreign}
