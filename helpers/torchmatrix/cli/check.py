@@ -119,7 +119,8 @@ def _install(forecaster: Forecaster) -> Answer:
     from torchmatrix.experiments.reviving.revive import check_by_installing
     from torchmatrix.session.runner import Session
 
-    session = Session(forecaster.adviser.matrix, options.setup_for_commands(False), Notes())
+    setup = dataclasses.replace(options.setup_for_commands(False), hasty=True)
+    session = Session(forecaster.adviser.matrix, setup, Notes())
     return check_by_installing(session, forecaster)
 
 

@@ -29,6 +29,8 @@ class Environments:
     cache: Cache
     torch_build: str = ""
     say: Callable[[str], None] = lambda message: None
+    # For an environment that is used once. Compiling and hashing every file would be most of its time.
+    hasty: bool = False
 
     @contextmanager
     def ready(self, python: str, lock: Lock, built_in_cell: Sequence[str] = ()) -> Iterator[Path]:
@@ -36,7 +38,7 @@ class Environments:
         if lock.uninstallable:
             raise Uninstallable(lock.uninstallable)
         interpreter = find_interpreter(python, self.cache)
-        folder = self.cache.folder("environments") / digest_of(f"{interpreter} {lock.requirements()}")
+        folder = self.cache.folder("environments") / digest_of(f"{self._kind(interpreter)} {lock.requirements()}")
         with self.cache.using(folder):
             if read_marker(folder) is None:
                 if self.cache.is_changing():
@@ -63,12 +65,16 @@ class Environments:
                 (each / READY).unlink(missing_ok=True)
         return damaged
 
+    def _kind(self, interpreter: Interpreter) -> str:
+        """Environments of one kind share files. A hasty one also borrows from the others, and never lends to them."""
+        return f"{interpreter}{' hasty' if self.hasty else ''}"
+
     def _build(self, folder: Path, interpreter: Interpreter, lock: Lock, built_in_cell: Sequence[str]) -> None:
         self.cache.clear_leftovers()
         work = Path(tempfile.mkdtemp(dir=self.cache.folder("building")))
         draft, downloads = work / "environment", work / "downloads"
         try:
-            lenders = find_lenders(self.cache.environments(), str(interpreter), lock.hashes)
+            lenders = find_lenders(self.cache.environments(), {str(interpreter), self._kind(interpreter)}, lock.hashes)
             with ExitStack() as borrowing:
                 for lender in set(lenders.values()):
                     borrowing.enter_context(self.cache.using(lender))
@@ -80,11 +86,11 @@ class Environments:
             self._install(draft, lock.requirements(set(missing) - set(late)), downloads)
             self._install(draft, lock.requirements(late), downloads, "--no-build-isolation")
             contents = Contents(draft)
-            for pin in missing:
+            for pin in () if self.hasty else missing:
                 contents.correct_record(pin.partition("==")[0])
             # The environment is the only copy that is kept, so one budget covers the downloads too.
             shutil.rmtree(downloads)
-            (draft / READY).write_text(json.dumps({"python": str(interpreter), "hashes": lock.hashes}))
+            (draft / READY).write_text(json.dumps({"python": self._kind(interpreter), "hashes": lock.hashes}))
             size += unshared_size(draft)
             draft.rename(folder)
             self.cache.remember_size(size)
@@ -97,7 +103,7 @@ class Environments:
         constraints = downloads.with_name("build-constraints.txt")
         constraints.write_text(BUILD_CONSTRAINTS)
         command = ["pip", "install", "--python", str(draft), "-r", "-", "--require-hashes", "--no-deps"]
-        command += ["--compile-bytecode", f"--build-constraints={constraints}", *options]
+        command += [*([] if self.hasty else ["--compile-bytecode"]), f"--build-constraints={constraints}", *options]
         try:
             run_uv([*command, *torch_build_arguments(self.torch_build)], downloads, requirements)
         except Unresolvable as error:

@@ -6,18 +6,20 @@ The files are hard links, so they take no more space, and evicting one environme
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from torchmatrix.environments.integrity import Contents, read_marker, site_packages
 
 
-def find_lenders(environments: Iterable[Path], python: str, wanted: Mapping[str, Iterable[str]]) -> dict[str, Path]:
-    """For each wanted pin, an environment on the same Python that installed it from a file with a wanted hash."""
+def find_lenders(
+    environments: Iterable[Path], kinds: Collection[str], wanted: Mapping[str, Iterable[str]]
+) -> dict[str, Path]:
+    """For each wanted pin, an environment of one of these kinds that installed it from a file with a wanted hash."""
     lenders = {}
     for environment in environments:
         ready = read_marker(environment)
-        if ready and ready.python == python:
+        if ready and ready.python in kinds:
             lenders.update(
                 {pin: environment for pin, hashes in ready.hashes.items() if set(hashes) <= set(wanted.get(pin, ()))}
             )

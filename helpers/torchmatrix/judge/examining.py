@@ -132,6 +132,13 @@ class Examination:
     def _unexplained(self) -> bool:
         return any(group[0].outcome is not Outcome.KNOWN_ISSUE for group in self._groups)
 
+    @cached_property
+    def _library_left_out(self) -> str:
+        """One whose scenarios all need more hardware. The passes of the cell's others say nothing of it."""
+        waiting = {each.module for each in self.counted if each.outcome is Outcome.NEEDS_HARDWARE}
+        ran = {each.module for each in self.counted if each.outcome.ran} if waiting else ()
+        return min({each.partition("/")[0] for each in waiting} - {each.partition("/")[0] for each in ran}, default="")
+
     def _flaw(self, group: Sequence[Scenario]) -> Flaw:
         first, explained = group[0], group[0].outcome is Outcome.KNOWN_ISSUE
         if explained and (issue := self._issues.get(first.known_issue)):
@@ -157,6 +164,8 @@ class Examination:
             return "only some scenarios were run" if self.result.selection else "its run was stopped"
         if not self.overall.passed:
             return "no scenario ran"
+        if self._library_left_out:
+            return f"no scenario of {self._library_left_out} could run on that machine"
         # A module that could not be collected has no features, so it may hold any.
         untimed, asked = (each for each in self.measured.errors if not each.timing), {*(features or CORE)}
         if errors := [each for each in untimed if not each.features or asked & {*each.features}]:

@@ -61,7 +61,7 @@ class Session:
         elif setup.simulate_gpus and setup.torch_build:
             raise served.refusal(f"the build {setup.torch_build}")
         self.cache = Cache.from_settings(setup.disk_budget)
-        self.environments = Environments(self.cache, setup.torch_build, self.listener.progress)
+        self.environments = Environments(self.cache, setup.torch_build, self.listener.progress, setup.hasty)
         self.resolver = Resolver(matrix, self.environments, setup.extra_pins)
 
     def with_build(self, build: str) -> Session:

@@ -24,6 +24,7 @@ class Setup:
     extra_pins: bool = True
     disk_budget: str | None = None
     pass_env: tuple[str, ...] = ()  # more of the caller's variables, for the shipped scenarios
+    hasty: bool = False  # each environment is used once
 
     def __post_init__(self) -> None:
         for option, given in (("--share-gpus", self.share_gpus), ("--simulate-gpus", self.simulate_gpus)):

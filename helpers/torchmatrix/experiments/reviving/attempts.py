@@ -144,12 +144,19 @@ class Attempter:
         folder, errors = Path(tempfile.mkdtemp(dir=self._sandbox.work)), dict[str, str]()
         waiting = {step.title: step.code for step in steps}
         (folder / "empty").mkdir()
+        # Each environment is run under one name, so what an earlier attempt has compiled serves this one.
+        environment, compiled = (self._sandbox.work / name for name in ("environment", "compiled"))
+        compiled.mkdir(exist_ok=True)
+        environment.unlink(missing_ok=True)
+        environment.symlink_to(python.parent.parent)
+        python = environment / "bin" / "python"
+        job = dataclasses.replace(job, variables={"PYTHONPYCACHEPREFIX": str(compiled), "PYTHONDONTWRITEBYTECODE": ""})
         while waiting:
             (folder / "steps.json").write_text(json.dumps(waiting))
             (said := folder / "said.json").write_text("")
             command = (str(python), "-c", _SCRIPT.read_text(), str(folder / "steps.json"), str(said))
             own = dataclasses.replace(job, command=command, log=folder / "log", cwd=folder / "empty")
-            with self._sandbox.around(own, [folder]) as (isolated, _):
+            with self._sandbox.around(own, [folder, compiled]) as (isolated, _):
                 ended = self._session.run_command(python, isolated)
             reached = dict(map(json.loads, said.read_text().splitlines()))
             if not reached or ended.blames_machine or ended.status is None:
