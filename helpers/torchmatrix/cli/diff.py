@@ -105,7 +105,7 @@ def _run(
 ) -> Sweep:
     # Without --run, diff starts sooner for not importing these.
     from torchmatrix.cli.terminal import Terminal
-    from torchmatrix.experiments.sweeping.jobs import run_sweeps
+    from torchmatrix.experiments.sweeping.batches import run_sweeps
     from torchmatrix.experiments.sweeping.sweep import Effort
     from torchmatrix.session.runner import Session
     from torchmatrix.session.setup import Setup

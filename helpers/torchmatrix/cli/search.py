@@ -15,7 +15,7 @@ from torchmatrix.base.wording import count, label
 from torchmatrix.cli import options
 from torchmatrix.cli.change_text import say_changes, say_what_ran
 from torchmatrix.cli.terminal import Terminal
-from torchmatrix.experiments.sweeping.jobs import run_sweeps
+from torchmatrix.experiments.sweeping.batches import run_sweeps
 from torchmatrix.experiments.sweeping.sweep import Effort
 from torchmatrix.judge.judge import Judge
 from torchmatrix.machine.target import Target

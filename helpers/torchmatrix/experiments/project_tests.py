@@ -250,9 +250,8 @@ class _TestsAsJobs:
     def keep(self, result: Result) -> None:
         keep(result, self._results)
 
-    def output_of(self, cell: Cell) -> str:
-        log = self._tests.log_of(cell)
-        return log.read_text(errors="replace") if self._tests.shows_output and log.exists() else ""
+    def shown_log(self, cell: Cell) -> Path | None:
+        return self._tests.log_of(cell) if self._tests.shows_output else None
 
     def _earlier(self, cell: Cell) -> Result | None:
         """Of the same code, lock and arguments, and with nothing left unmeasured."""

@@ -101,9 +101,8 @@ class _ScenariosAsJobs:
     def keep(self, result: Result) -> None:
         _keep(self._measurer, result)
 
-    def output_of(self, cell: Cell) -> str:
-        log = self._measurer.log_of(cell)
-        return log.read_text(errors="replace") if self._measurer.request.shows_output and log.exists() else ""
+    def shown_log(self, cell: Cell) -> Path | None:
+        return self._measurer.log_of(cell) if self._measurer.request.shows_output else None
 
 
 def _measure_in_a_job(

@@ -213,6 +213,18 @@ def test_a_cpu_result_never_answers_for_a_gpu(measured):
     assert "broken on a GPU" in measured.check(NEW).text
 
 
+def test_a_library_that_needed_more_gpus_is_not_green_for_the_passes_of_another(measured):
+    stack, run = "2.5.1 lightning=2.5.6 fairscale=0.4.13", {"target": "gpu-1", "folder": measured.root / "runs"}
+    waiting = dict.fromkeys(("oss", "sharded", "pipe"), "needs-hardware")
+    on_a_gpu = [Scenario("lightning/test_x.py::test_on_a_gpu", Outcome.PASSED, Evidence.GPU)]
+    measured.publish(stack, waiting, more=on_a_gpu, **run)
+    assert measured.check(f"{NEW} fairscale==0.4.13", "--gpu").verdict == "unknown"
+
+    on_a_gpu.append(Scenario("fairscale/test_x.py::test_on_a_gpu", Outcome.PASSED, Evidence.GPU))
+    measured.publish(stack, waiting, more=on_a_gpu, **run)
+    assert measured.check(f"{NEW} fairscale==0.4.13", "--gpu").verdict == "works"
+
+
 def test_an_own_run_speaks_only_for_the_same_packages(measured):
     own = {"variant": "here", "packages": {"numpy": "2.3.0"}, "folder": measured.root / "runs"}
     measured.publish("2.5.1 lightning=2.5.6", {"weights": "failed"}, **own)
