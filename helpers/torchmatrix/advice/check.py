@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from torchmatrix.advice.answer import Answer, FreshInstall, Ground
+from torchmatrix.advice.availability import Availability
 from torchmatrix.advice.builds import build_named
 from torchmatrix.advice.mending import smallest_mend
 from torchmatrix.advice.outlook import Forecaster, Outlook
@@ -23,12 +24,17 @@ def check(forecaster: Forecaster, measured_only: bool = False, run: Examination 
     """`run` is a run of this very stack, which takes the place of its other results."""
     outlook = forecaster.outlook({}, run=run)
     answer = without_a_mend(forecaster, outlook, measured_only, run is not None)
-    return dataclasses.replace(answer, mend=smallest_mend(forecaster, outlook))
+    if mend := smallest_mend(forecaster, outlook):
+        refused = (each.name for each in answer.problems if each not in outlook.answer.problems)
+        mend = dataclasses.replace(mend, leaves=(*mend.leaves, *refused))
+    return dataclasses.replace(answer, mend=mend)
 
 
 def without_a_mend(forecaster: Forecaster, outlook: Outlook, measured_only: bool = False, ran: bool = False) -> Answer:
     adviser, stack, installer = forecaster.adviser, forecaster.stack, forecaster.installer
     answer, resolution = outlook.answer, outlook.install.resolution
+    if not ran:
+        answer = _with_unavailable_lines(answer, forecaster.availability, resolution.python)
     if measured_only and answer.basis is Basis.EXPECTED and answer.verdict is not Verdict.UNKNOWN:
         doubt = f"It is expected to {'break' if answer.problems else 'work'}, and no run of just this stack shows that."
         answer = dataclasses.replace(answer, verdict=Verdict.UNKNOWN, doubts=(doubt,))
@@ -63,6 +69,20 @@ def without_a_mend(forecaster: Forecaster, outlook: Outlook, measured_only: bool
             dict.fromkeys([*notes, *_about_the_runs(forecaster, answer), *adviser.archive.notes, *answer.notes])
         ),
     )
+
+
+def _with_unavailable_lines(answer: Answer, availability: Availability, python: str) -> Answer:
+    if refused := tuple(availability.problems(python)):
+        # Where it was unknown, its problems were only possible ones.
+        problems = (*refused, *(answer.problems if answer.verdict is Verdict.BROKEN else ()))
+        notes = (*answer.doubts, *answer.notes)
+        return dataclasses.replace(
+            answer, verdict=Verdict.BROKEN, basis=Basis.EXPECTED, problems=problems, doubts=(), notes=notes
+        )
+    if answer.verdict is not Verdict.BROKEN and (doubts := tuple(availability.doubts(python))):
+        doubts = (*doubts, *answer.doubts)
+        return dataclasses.replace(answer, verdict=Verdict.UNKNOWN, basis=Basis.EXPECTED, doubts=doubts)
+    return answer
 
 
 def _why_the_gpu_is_not_judged(gpu: UsersGpu | None, build: Build | None) -> tuple[str, ...]:

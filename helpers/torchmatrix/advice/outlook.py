@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from torchmatrix.advice.adviser import Adviser
 from torchmatrix.advice.answer import Answer
+from torchmatrix.advice.availability import Availability
 from torchmatrix.advice.builds import from_builds
 from torchmatrix.advice.installing import BUILD, OLD_PIP, Changes, Install, Installer, catalogue_for
 from torchmatrix.advice.obstacles import (
@@ -55,6 +56,7 @@ class Forecaster:
         self.adviser, self.stack, self._matrix = adviser, stack, adviser.matrix
         self.catalogue = catalogue_for(adviser.archive, stack)
         self.installer = Installer(stack, self.catalogue)
+        self.availability = Availability(stack, self._matrix.subjects, {*self.catalogue.names})
         self._companions = load_settings().built_for_torch
 
     def outlook(self, changes: Changes, python: str = "", run: Examination | None = None) -> Outlook:
@@ -183,7 +185,7 @@ class Forecaster:
         tried: list[tuple[tuple[bool, ...], Install]] = []
         serving = [python for python in self.installer.pythons if self._has_its_pins(python)]
         current = [python for python in serving if python not in OLD_PIP]
-        for python in current or serving or self.installer.pythons[:1] or ["3.11"]:
+        for python in self.availability.best_pythons(current or serving) or self.installer.pythons[:1] or ["3.11"]:
             install = self.installer.install(changes, python)
             resolution, hazards = install.resolution, self.adviser.archive.issues.hazards_in(install.versions)
             faults = (not resolution.picks, bool(resolution.to_compile), any("python" in h.packages for h in hazards))

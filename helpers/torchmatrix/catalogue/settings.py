@@ -46,6 +46,7 @@ class CatalogueSettings(Table, frozen=True):
     without_a_local_part: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
     not_judged: tuple[str, ...] = ()
+    tried_builds: tuple[str, ...] = ()
     probe_torches: tuple[ProbeTorch, ...] = ()
     probes: dict[str, FirstUse] = msgspec.field(default_factory=dict)
     imports: dict[str, Imports] = msgspec.field(default_factory=dict)

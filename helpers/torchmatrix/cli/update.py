@@ -10,10 +10,13 @@ import click
 from torchmatrix.base.wording import count
 from torchmatrix.catalogue.files import own_folder
 from torchmatrix.catalogue.names import load_names
+from torchmatrix.catalogue.register import load_register
 from torchmatrix.catalogue.releases import load_catalogue
 from torchmatrix.catalogue.settings import load_settings
+from torchmatrix.environments.cache import Cache
 from torchmatrix.environments.cataloguing import refresh_releases
 from torchmatrix.environments.naming import refresh_names
+from torchmatrix.environments.registering import refresh_register
 from torchmatrix.environments.update import accept, propose
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.definition import Matrix, load_matrix
@@ -72,6 +75,7 @@ def _refresh_catalogue(matrix: Matrix) -> None:
 
     settings = load_settings()
     refresh_releases(matrix, settings, load_catalogue(), say)
+    refresh_register(load_register().packages, settings.tried_builds, Cache.from_settings())
     refresh_names(matrix, settings, load_names(settings), say)
     click.echo(f"The catalogue in {own_folder()} is up to date. `torchmatrix probe` tries its new releases.")
 

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchmatrix.base.errors import MachineFault, Uninstallable
@@ -31,6 +31,7 @@ class Environments:
     say: Callable[[str], None] = lambda message: None
     # For an environment that is used once. Compiling and hashing every file would be most of its time.
     hasty: bool = False
+    build_constraints: str = BUILD_CONSTRAINTS
 
     @contextmanager
     def ready(self, python: str, lock: Lock, built_in_cell: Sequence[str] = ()) -> Iterator[Path]:
@@ -67,20 +68,22 @@ class Environments:
 
     def _kind(self, interpreter: Interpreter) -> str:
         """Environments of one kind share files. A hasty one also borrows from the others, and never lends to them."""
-        return f"{interpreter}{' hasty' if self.hasty else ''}"
+        return f"{interpreter} hasty {self.build_constraints}" if self.hasty else str(interpreter)
 
     def _build(self, folder: Path, interpreter: Interpreter, lock: Lock, built_in_cell: Sequence[str]) -> None:
         self.cache.clear_leftovers()
         work = Path(tempfile.mkdtemp(dir=self.cache.folder("building")))
         draft, downloads = work / "environment", work / "downloads"
         try:
-            lenders = find_lenders(self.cache.environments(), {str(interpreter), self._kind(interpreter)}, lock.hashes)
+            kinds = {str(interpreter), self._kind(interpreter), replace(self, build_constraints="")._kind(interpreter)}
+            lenders = find_lenders(self.cache.environments(), kinds, lock.hashes)
             with ExitStack() as borrowing:
                 for lender in set(lenders.values()):
                     borrowing.enter_context(self.cache.using(lender))
-                size = self.cache.make_room(_space_for(set(lock.hashes) - set(lenders)), self.cache.known_size())
                 run_uv(["venv", "--relocatable", "--no-project", "--python", interpreter.path, draft], downloads)
                 missing = [pin for pin in lock.hashes if pin not in lenders or not borrow(pin, lenders[pin], draft)]
+            # Only now, since a lender may hold a whole torch that is not needed here, and can then go.
+            size = self.cache.make_room(_space_for(set(missing)), self.cache.known_size())
             self.say(f"installing {len(missing)} packages, sharing {len(lock.hashes) - len(missing)}")
             late = [pin for pin in missing if pin.partition("==")[0] in built_in_cell]
             self._install(draft, lock.requirements(set(missing) - set(late)), downloads)
@@ -101,7 +104,7 @@ class Environments:
         if not requirements:
             return
         constraints = downloads.with_name("build-constraints.txt")
-        constraints.write_text(BUILD_CONSTRAINTS)
+        constraints.write_text(self.build_constraints)
         command = ["pip", "install", "--python", str(draft), "-r", "-", "--require-hashes", "--no-deps"]
         command += [*([] if self.hasty else ["--compile-bytecode"]), f"--build-constraints={constraints}", *options]
         try:

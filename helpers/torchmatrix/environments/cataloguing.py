@@ -34,7 +34,7 @@ def refresh_releases(matrix: Matrix, settings: CatalogueSettings, old: Catalogue
             (before.requires, "refused" in before.marks) if before else _requires(release, names, settings)
         )
         build = (before and before.build) or _build_of(release) if name == "torch" else ""
-        return _described(release, requires, refused, build)
+        return described(release, requires, refused, build)
 
     packages = {}
     with ThreadPoolExecutor(THREADS) as pool:
@@ -86,7 +86,7 @@ def _tags_of(name: str) -> Collection[Tag]:
         return ()
 
 
-def _described(release: Release, requires: Sequence[str], refused: bool, build: str) -> Metadata:
+def described(release: Release, requires: Sequence[str], refused: bool, build: str) -> Metadata:
     served = pythons_with_a_wheel(release)
     wheels = [file.name for file in release.files if file.name.endswith(".whl")]
     marks = {

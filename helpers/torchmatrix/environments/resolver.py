@@ -243,7 +243,7 @@ class Resolver:
             preferred = (pin for pin in (prefer.hashes if prefer else ()) if not (cell.torch and pin[:7] == "torch=="))
             output.write_text("\n".join(preferred))
             constraints.write_text("\n".join([*self.forbidden(), *(f"{n}=={v}" for n, v in cell.libraries)]))
-            building.write_text(BUILD_CONSTRAINTS)
+            building.write_text(self.environments.build_constraints)
             command = ["pip", "compile", "-", f"--python={python}", "--generate-hashes", "-o", str(output), *options]
             command += [f"--constraints={constraints}", f"--build-constraints={building}", *build]
             run_uv(command, self._downloads, "\n".join(wanted))

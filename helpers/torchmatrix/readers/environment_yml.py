@@ -8,7 +8,7 @@ import yaml
 
 from torchmatrix.base.errors import BadInput
 from torchmatrix.readers.conda import read_spec
-from torchmatrix.readers.listing import Listing
+from torchmatrix.readers.listing import CONDA_ENVIRONMENT, Listing
 from torchmatrix.readers.requirements import RequirementsReader
 
 # An export of a thousand packages takes 60 kB, four levels and no alias.
@@ -18,7 +18,7 @@ _MOST_ALIASES = 8
 
 
 def read_environment(listing: Listing, text: str) -> None:
-    listing.kind = "a conda environment"
+    listing.kind = CONDA_ENVIRONMENT
     for item in _items(_compose(listing.source, text), "dependencies"):
         if isinstance(item, yaml.ScalarNode):
             read_spec(listing, item.value, _where(listing, item))

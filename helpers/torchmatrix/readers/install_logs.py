@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from torchmatrix.readers.listing import FROZEN, INSTALL_LOG, NAME, Listing
+from torchmatrix.readers.listing import FROZEN, INSTALL_LOG, NAME, REQUIREMENTS, Listing
 from torchmatrix.readers.requirements import RequirementsReader
 
 _FAILURE = re.compile(
@@ -56,7 +56,7 @@ def read_install_log(listing: Listing, text: str) -> bool:
 
 def doubt_complaints(listing: Listing, text: str) -> None:
     """Requirements amid a complaint about installing are scraps of an error, and not the whole stack."""
-    if listing.kind not in ("a requirements file", FROZEN) or listing.doubts or "```" in text:
+    if listing.kind not in (REQUIREMENTS, FROZEN) or listing.doubts or "```" in text:
         return
     for number, line in enumerate(text.lower().split("\n"), 1):
         words = " ".join(line[:500].partition("#")[0].split())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -19,6 +18,7 @@ from torchmatrix.catalogue import builds
 NAME = r"[a-z0-9][a-z0-9._-]*"
 FROZEN, LOCK, PROJECT, REPORT = "a frozen list", "a lock", "a project file", "an environment report"  # some kinds
 DOCKERFILE, INSTALL_LOG = "a Dockerfile", "an installer's output"
+REQUIREMENTS, CONDA_ENVIRONMENT = "a requirements file", "a conda environment"
 _LONGEST_MARKER = 20_000
 
 
@@ -35,6 +35,7 @@ class Entry:
     by_conda: bool = False
     build: str = ""  # the local part of its version, such as cu118
     step: int = 0  # of a Dockerfile's installs, which happen one after another
+    fault: str = ""  # for which pip refuses its line. Its range is then empty
 
 
 @dataclass
@@ -65,10 +66,11 @@ class Listing:
     notes: list[str] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)  # places that include a URL
     everything: bool = False  # it is to be installed, so every package matters
+    forgiving: bool = False  # even so, a fault is only noted, unless it is in a line for one of `names`
     of_conda: Collection[str] | None = None  # the only ones of conda's packages that are kept. None for all
     links: list[str] = field(default_factory=list)  # requirements that name a folder, a file or a repository
     indexes: list[str] = field(default_factory=list)  # and folders of wheels, that the file names
-    minor_names: Collection[str] = ()  # their entries are kept too, unless they are faulty
+    minor_names: Collection[str] = ()  # their entries are kept too, and a fault in one is only noted
     seen: set[str] = field(default_factory=set)  # the name of every package
     doubts: list[str] = field(default_factory=list)  # why the entries may not be the stack
     in_the_image: set[str] = field(default_factory=set)  # packages that are there, in some version, before any install
@@ -95,18 +97,25 @@ class Listing:
         constraint: bool = False,
         extras: str = "",
         by_conda: bool = False,
+        fault: str = "",
     ) -> None:
         key, minor = canonicalize_name(name), not self.matters(name)
         self.seen.update(() if constraint or not key else (key,))
         self.limited.update((key,) if re.search("==|<|~=", specifier) else ())
         if minor and key not in self.minor_names:
             return
-        with contextlib.suppress(*([BadInput] if minor else [])):
+        try:
             wanted, condition = _parsed(name, specifier, marker, where)
-            build = found[1] if (found := re.search(r"\+([a-z]+[\d.]*\d|\w+)", specifier.lower())) else ""
-            self.entries.append(
-                Entry(key, wanted, where, condition, from_source, constraint, extras, minor, by_conda, build, self.step)
+        except BadInput as error:
+            if not minor and (key in self.names or not self.forgiving):
+                raise
+            wanted, condition, fault = SpecifierSet(), None, str(error)
+        build = found[1] if (found := re.search(r"\+([a-z]+[\d.]*\d|\w+)", specifier.lower())) else ""
+        self.entries.append(
+            Entry(
+                key, wanted, where, condition, from_source, constraint, extras, minor, by_conda, build, self.step, fault
             )
+        )
 
     def add_exact(self, name: str, version: str, where: str, marker: str = "", from_source: bool = False) -> None:
         self.add(name, f"=={version}", where, marker, from_source)

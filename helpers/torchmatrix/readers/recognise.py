@@ -11,6 +11,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from torchmatrix.base.errors import BadInput
+from torchmatrix.catalogue.register import load_register
 from torchmatrix.catalogue.settings import CatalogueSettings, load_settings
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.matrix.known_issues import OTHER_PACKAGES
@@ -74,7 +75,7 @@ def read_environment(matrix: Matrix, folder: Path | None = None) -> Stack:
 
 
 def _minor_names(settings: CatalogueSettings) -> set[str]:
-    return {"pip", *settings.companions, *settings.others, *settings.not_judged}
+    return {"pip", *settings.companions, *settings.others, *settings.not_judged, *load_register().packages}
 
 
 def _names(matrix: Matrix) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import urllib.parse
 from collections.abc import Iterable, Iterator
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from torchmatrix.base.errors import BadInput
 from torchmatrix.readers.conda import index_name, read_spec
-from torchmatrix.readers.listing import FROZEN, NAME, Listing
+from torchmatrix.readers.listing import FROZEN, NAME, REQUIREMENTS, Listing
 from torchmatrix.readers.pasted_text import LARGEST, read_text
 
 _DEEPEST = 30
@@ -120,9 +121,10 @@ class RequirementsReader:
         last = urllib.parse.unquote(address.partition("?")[0].rstrip("/").rpartition("/")[2]).partition("[")[0]
         archive = _ARCHIVE.fullmatch(last[:300])
         # conda's packages name the folder that they were built in, and torch's wheels are on an index too.
+        built_elsewhere = address.startswith("file://") and not os.path.exists(written.partition("file://")[2])
+        fault = f"{where} points to a folder that is not here, as `pip freeze` does under conda." * built_elsewhere
         if self._listing.everything and not (archive and (archive[3] or archive[1].startswith("torch"))):
-            built_elsewhere = address.startswith("file://") and not Path(written.partition("file://")[2]).exists()
-            self._listing.add(name if built_elsewhere else "", "", where, marker)
+            self._listing.add(name if built_elsewhere else "", "", where, marker, fault=fault)
             self._listing.links += [] if built_elsewhere else [written.replace(" ;", ";").partition("; ")[0]]
             return
         if archive and name.replace("-", "_") in ("", archive[1].replace("-", "_")):
@@ -135,11 +137,11 @@ class RequirementsReader:
         egg = re.search(rf"egg=({NAME})", fragment)
         repository = re.match(rf"git\+.*?/({NAME}?)(?:\.git)?/?(?:@[^:]*)?$", address[:500])
         name = name or (egg[1] if egg else index_name(repository[1]) if repository else "")
-        self._listing.add(name, "", where, marker, from_source=True)
+        self._listing.add(name, "", where, marker, from_source=True, fault=fault)
 
 
 def read_requirements(listing: Listing, text: str) -> None:
-    listing.kind = "a requirements file"
+    listing.kind = REQUIREMENTS
     reader = RequirementsReader(listing)
     reader.read(numbered_lines(text, listing.source), listing.folder)
     # Nobody pins torch's own dependencies by hand.

@@ -34,6 +34,10 @@ class WholeList:
     def requirements(self, python: str) -> list[str]:
         return _on_the_index(self.listing.entries, python)
 
+    def faults(self, python: str) -> dict[str, str]:
+        """For each package whose line pip refuses, why. `requirements` has it with no version."""
+        return {each.name: each.fault for each in self.listing.entries if each.fault and applies(each, python)}
+
     @property
     def is_pips_alone(self) -> bool:
         kind = self.listing.kind
@@ -82,9 +86,13 @@ def _on_the_index(entries: Iterable[Entry], python: str) -> list[str]:
     return list(dict.fromkeys(f"{e.name}{e.extras}{e.wanted}" for e in kept if not _OF_A_TORCH_BUILD.fullmatch(e.name)))
 
 
-def read_whole_list(path: Path, extras: Collection[str] = (), of_conda: Collection[str] | None = None) -> WholeList:
+def read_whole_list(
+    path: Path, extras: Collection[str] = (), of_conda: Collection[str] | None = None, forgiving: bool = False
+) -> WholeList:
     """A conda file is taken only with `of_conda`: the names that are known to mean the same package on PyPI."""
-    listing = Listing(["torch"], str(path), path.parent, extras, everything=True, of_conda=of_conda)
+    listing = Listing(
+        ["torch"], str(path), path.parent, extras, everything=True, forgiving=forgiving, of_conda=of_conda
+    )
     read_into(listing, read_text(path))
     if "conda" in listing.kind and of_conda is None:
         raise BadInput(f"{path} is {listing.kind}, which only conda installs. Create it, and give its folder.")

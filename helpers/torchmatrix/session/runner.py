@@ -61,7 +61,9 @@ class Session:
         elif setup.simulate_gpus and setup.torch_build:
             raise served.refusal(f"the build {setup.torch_build}")
         self.cache = Cache.from_settings(setup.disk_budget)
-        self.environments = Environments(self.cache, setup.torch_build, self.listener.progress, setup.hasty)
+        self.environments = Environments(
+            self.cache, setup.torch_build, self.listener.progress, setup.hasty, setup.build_constraints
+        )
         self.resolver = Resolver(matrix, self.environments, setup.extra_pins)
 
     def with_build(self, build: str) -> Session:

@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass, field
 
 from torchmatrix.base.errors import BadInput
+from torchmatrix.environments.building import BUILD_CONSTRAINTS
 from torchmatrix.machine.target import Target
 from torchmatrix.results.record import SHARED, SIMULATED
 
@@ -25,6 +26,7 @@ class Setup:
     disk_budget: str | None = None
     pass_env: tuple[str, ...] = ()  # more of the caller's variables, for the shipped scenarios
     hasty: bool = False  # each environment is used once
+    build_constraints: str = BUILD_CONSTRAINTS
 
     def __post_init__(self) -> None:
         for option, given in (("--share-gpus", self.share_gpus), ("--simulate-gpus", self.simulate_gpus)):

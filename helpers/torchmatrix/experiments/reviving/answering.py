@@ -54,7 +54,7 @@ def answer_for(forecaster: Forecaster, attempt: Attempt, expected: Answer, left_
         source=expected.source,
         found=expected.found,
         install=None,
-        installed=Installed(attempt.python, len(attempt.versions), attempt.imports, trained),
+        installed=Installed(attempt.plan.python, len(attempt.versions), attempt.imports, trained),
         judged=tuple(sorted(judged)),
         not_judged=tuple(sorted(listed - judged)),
     )
@@ -71,7 +71,8 @@ def mend_of_the_rest(forecaster: Forecaster, attempt: Attempt, expected: Answer)
 def _as_installed(forecaster: Forecaster, attempt: Attempt) -> Forecaster | None:
     if not attempt.stack or "torch" not in attempt.versions:
         return None
-    stack = dataclasses.replace(attempt.stack, gpu=forecaster.stack.gpu, notes=forecaster.stack.notes)
+    # The imports have shown which extensions load. One that nothing imports harms nobody.
+    stack = dataclasses.replace(attempt.stack, gpu=forecaster.stack.gpu, notes=forecaster.stack.notes, misfits={})
     return Forecaster(forecaster.adviser, stack)
 
 

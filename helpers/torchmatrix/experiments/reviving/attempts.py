@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 from torchmatrix.base import paths
 from torchmatrix.base.errors import MachineFault, Uninstallable
 from torchmatrix.catalogue.settings import load_settings
+from torchmatrix.environments.building import BUILD_CONSTRAINTS
 from torchmatrix.environments.layers import CellContents, inventory_of
 from torchmatrix.experiments.additions import name_of
 from torchmatrix.experiments.installations import Installation, installed
@@ -63,7 +64,7 @@ INSTALL, TRAINING = TriedStep("The install"), TriedStep("A training step")
 
 @dataclass(frozen=True)
 class Attempt:
-    python: str
+    plan: InstallPlan
     pins: tuple[str, ...]  # that were added to the file
     versions: Mapping[str, str] = field(default_factory=dict)
     failures: Mapping[TriedStep, str] = field(default_factory=dict)  # each with its traceback
@@ -76,15 +77,19 @@ class Attempt:
 
 class Attempter:
     def __init__(self, session: Session, sandbox: Sandbox, plan: InstallPlan, source: Facts | None) -> None:
-        self._session, self._sandbox, self.plan, self._source = session, sandbox, plan, source
+        limits = BUILD_CONSTRAINTS if plan.old_build_tools else ""
+        self._session = Session(
+            session.matrix, dataclasses.replace(session.setup, build_constraints=limits), session.listener
+        )
+        self._sandbox, self.plan, self._source = sandbox, plan, source
         self._made: dict[frozenset[str], Attempt] = {}
 
     @property
     def count(self) -> int:
         return len(self._made)
 
-    def with_line(self, name: str, line: str) -> Attempter:
-        return Attempter(self._session, self._sandbox, self.plan.with_line(name, line), self._source)
+    def following(self, plan: InstallPlan) -> Attempter:
+        return Attempter(self._session, self._sandbox, plan, self._source)
 
     def versions_on(self, day: str) -> Mapping[str, str]:
         """What the file gave that day, when every new environment also had setuptools. Empty if it gave nothing."""
@@ -94,20 +99,23 @@ class Attempter:
             return {}
 
     def attempt(self, pins: Sequence[str] = ()) -> Attempt:
-        """A fresh install as of today, with these requirements added."""
+        """A fresh install as of today, with these requirements added. Each replaces a line that rules it out."""
+        if self.plan.refusal:
+            return Attempt(self.plan, tuple(pins), failures={INSTALL: self.plan.refusal})
         if (key := frozenset(pins)) not in self._made:
-            added = f" with {', '.join(pins) if len(pins) < 5 else f'{len(pins)} pins'}" if pins else ""
-            added += f", with other lines for {', '.join(self.plan.changed)}" if self.plan.changed else ""
-            self._session.listener.note(f"Installing and trying the file{added}, on Python {self.plan.python}")
+            plan = self.plan.yielding_to(pins)
+            changes = [_some(pins, "pins"), f"other lines for {_some(plan.changed, 'packages')}" * bool(plan.changed)]
+            added = " and ".join(filter(None, [*changes, "an old setuptools for builds" * plan.old_build_tools]))
+            self._session.listener.note(f"Trying the file{added and f' with {added},'} on Python {plan.python}")
             try:
-                self._made[key] = self._try(tuple(pins))
+                self._made[key] = self._try(plan, tuple(pins))
             except Uninstallable as failure:
-                self._made[key] = Attempt(self.plan.python, tuple(pins), failures={INSTALL: str(failure)})
+                self._made[key] = Attempt(plan, tuple(pins), failures={INSTALL: str(failure)})
         return self._made[key]
 
-    def _try(self, pins: tuple[str, ...]) -> Attempt:
+    def _try(self, plan: InstallPlan, pins: tuple[str, ...]) -> Attempt:
         session = self._session
-        lock = self.plan.lock(session.resolver, pins)
+        lock = plan.lock(session.resolver, pins)
         installation = Installation(Cell(self.plan.python, lock.versions.get("torch", "")), lock, self.plan.linked)
         with installed(session, installation) as (python, code):
             contents = inventory_of(python, code.layers)
@@ -124,7 +132,7 @@ class Attempter:
         untried = {step: error for step, error in errors.items() if step in unbuilt or _is_the_machines(error)}
         failures = {step: error for step, error in errors.items() if step not in {*untried, *unlisted}}
         absent = sorted({*absent, *unlisted.values()})
-        return Attempt(self.plan.python, pins, lock.versions, failures, untried, len(imports), absent, holders, stack)
+        return Attempt(plan, pins, lock.versions, failures, untried, len(imports), absent, holders, stack)
 
     def _imports(self, contents: CellContents, holders: Collection[str]) -> tuple[list[TriedStep], list[str]]:
         """The source's or, without any, each listed package's own module. With the modules that nothing provides."""
@@ -166,6 +174,10 @@ class Attempter:
             }
             waiting = {title: code for title, code in waiting.items() if title not in reached}
         return {step: errors[step.title] for step in steps if errors[step.title]}
+
+
+def _some(names: Collection[str], plural: str) -> str:
+    return ", ".join(names) if len(names) < 5 else f"{len(names)} {plural}"
 
 
 def distinct(errors: Mapping[TriedStep, str]) -> list[TriedStep]:

@@ -4,54 +4,40 @@ from __future__ import annotations
 
 import contextlib
 import datetime
-import functools
+import re
 import subprocess
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
 from torchmatrix.advice.installing import OLD_PIP
-from torchmatrix.base.errors import BadInput
-from torchmatrix.environments.cataloguing import THREADS, pythons_with_a_wheel
-from torchmatrix.environments.releases import Release, releases_of
+from torchmatrix.environments.cataloguing import pythons_with_a_wheel
+from torchmatrix.environments.releases import Release
 
 # When most packages, torch among them, first had wheels for each.
 _IN_USE_FROM = {"3.9": "2021-03", "3.10": "2022-04", "3.11": "2023-04", "3.12": "2024-02", "3.13": "2025-02"}
 
 
-def days_of(file: Path | None, requirements: Sequence[str]) -> list[str]:
-    """The days after its last commit and after its newest pin, the likelier first. None is before that pin."""
-    with ThreadPoolExecutor(THREADS) as pool:
-        oldest = filter(None, pool.map(_oldest_release, requirements))
-        pinned = max((each.uploaded.date() for each in oldest if each.uploaded), default=None)
+def days_of(file: Path | None, releases: Mapping[str, Sequence[Release]]) -> list[str]:
+    """The days after its last commit and after its newest pin, the likelier first. None is before that pin.
+
+    `releases` are those that each of its lines admits.
+    """
+    oldest = (own[0] for line, own in releases.items() if own and re.search("[=>~]=", line))
+    pinned = max((each.uploaded.date() for each in oldest if each.uploaded), default=None)
     committed = _last_commit(file) if file else None
     days = [*([committed] if committed and not (pinned and committed <= pinned) else []), *filter(None, [pinned])]
     return [(day + datetime.timedelta(days=1)).isoformat() for day in days]
 
 
-def python_of(day: str, allowed: Sequence[str], requirements: Sequence[str]) -> str:
+def python_of(day: str, allowed: Sequence[str], releases: Mapping[str, Sequence[Release]]) -> str:
     """The first of those allowed for which the most pins have wheels, and then that was in use that day."""
-    pins = filter(None, (_oldest_release(text) for text in requirements if "==" in text))
-    served = [pythons_with_a_wheel(each) for each in pins]
+    served = [pythons_with_a_wheel(own[0]) for line, own in releases.items() if own and "==" in line]
 
     def unlikeliness(python: str) -> tuple[bool, int, bool]:
         in_use = python == "3.8" or _IN_USE_FROM.get(python, "never") <= day
         return python in OLD_PIP, sum(python not in each for each in served), not in_use
 
     return min(allowed, key=unlikeliness)
-
-
-@functools.cache
-def _oldest_release(text: str) -> Release | None:
-    """That a pin or a lower limit admits."""
-    wanted = Requirement(text)
-    if any(clause.operator in ("==", ">=", "~=") for clause in wanted.specifier):
-        with contextlib.suppress(BadInput):  # the install will say that the index lacks it
-            fitting = (each for each in releases_of(wanted.name) if wanted.specifier.contains(each.version, True))
-            return next(fitting, None)
-    return None
 
 
 def _last_commit(file: Path) -> datetime.date | None:

@@ -43,16 +43,20 @@ def _with_a_suspect(attempter: Attempter, current: Attempt, changed: Mapping[str
     """With one more pin, that removes one of the errors. A file's own lower limit is often what its author had."""
     limits = (re.match(r"([\w.-]+).*>=([\w.]+)", text) for text in attempter.plan.requirements)
     floors = {each[1]: f"{each[1]}=={each[2]}" for each in limits if each}
+    # A file that was put together by hand may pin a release that never suited the others.
+    exact = (re.match(r"([\w.-]+).*==([\w.]+)$", text) for text in attempter.plan.requirements)
+    newer = {each[1]: f"{each[1]}>{each[2]}" for each in exact if each and each[1] != "torch"}
     errors = {last_line(error): error for error in current.failures.values()}
     for line, error in errors.items():
-        free = {*changed, *floors} - {*map(name_of, current.pins)}
+        free = {*changed, *floors, *newer} - {*map(name_of, current.pins)}
         suspects = list(_suspects(error, current, free))[:_MOST_SUSPECTS]
-        for pin in (pins[name] for pins in (changed, floors) for name in suspects if name in pins):
+        for pin in (pins[name] for pins in (changed, floors, newer) for name in suspects if name in pins):
             if attempter.count >= _MOST_ATTEMPTS // 2:
                 return None
             tried = attempter.attempt([*current.pins, pin])
             installs = INSTALL not in tried.failures or INSTALL in current.failures
-            if installs and line not in map(last_line, tried.failures.values()):
+            keeps_torch = pin not in newer.values() or tried.versions.get("torch") == current.versions.get("torch")
+            if installs and keeps_torch and line not in map(last_line, tried.failures.values()):
                 return tried
     return None
 

@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from packaging.requirements import Requirement
+
 from torchmatrix.base.errors import BadInput, MachineFault, Uninstallable
 from torchmatrix.environments.resolver import Resolver
 from torchmatrix.experiments.additions import Additions, AdditionsReader, name_of
+from torchmatrix.experiments.reviving.asking import IndexAnswers, ask_the_index
 from torchmatrix.experiments.reviving.dating import days_of
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.locks import Lock
+from torchmatrix.matrix.ranges import overlaps
 from torchmatrix.readers.errors import last_line
 from torchmatrix.readers.project_folder import absolute
 from torchmatrix.readers.whole_lists import PipInstall, WholeList
@@ -25,6 +29,9 @@ class InstallPlan:
     linked: Additions  # folders, files and repositories
     left_out: Sequence[str]  # a sentence for each
     changed: Mapping[str, str] = field(default_factory=dict)  # what replaces a package's own lines. Empty for nothing
+    refusal: str = ""  # why pip would refuse the file at once
+    repairs: Mapping[str, str] = field(default_factory=dict)  # the lines that would change that
+    old_build_tools: bool = False  # source archives are built with a setuptools that has pkg_resources
 
     @property
     def requirements(self) -> list[str]:
@@ -37,6 +44,21 @@ class InstallPlan:
         installs = [replace(each, requirements=changed(each.requirements)) for each in self.installs]
         return replace(self, installs=installs, changed={**self.changed, name: line})
 
+    def repaired(self) -> InstallPlan:
+        plan = replace(self, refusal="")
+        for name, line in self.repairs.items():
+            plan = plan.with_line(name, line)
+        return plan
+
+    def yielding_to(self, pins: Sequence[str]) -> InstallPlan:
+        """Without the lines that rule out one of these."""
+        own = {name_of(text): str(Requirement(text).specifier) for each in self.installs for text in each.requirements}
+        plan = self
+        for pin in pins:
+            if not overlaps(own.get(name_of(pin), ""), str(Requirement(pin).specifier)):
+                plan = plan.with_line(name_of(pin), "")
+        return plan
+
     def lock(self, resolver: Resolver, more: Sequence[str], day: str = "") -> Lock:
         """What is there after the last install, which takes `more` too."""
         lock = self.stand_ins
@@ -47,7 +69,7 @@ class InstallPlan:
         return lock
 
 
-def plan_for(session: Session, whole: WholeList, python: str, torch: str) -> InstallPlan:
+def plan_for(session: Session, whole: WholeList, python: str, torch: str, index: IndexAnswers) -> InstallPlan:
     """`torch` is the one that the file is expected to give."""
     linked = Additions(() if any(each.name == "torch" for each in whole.listing.entries) else ("torch",))
     notes = [f"Left out, as on no index: {', '.join(whole.left_out)}."] if whole.left_out else []
@@ -59,14 +81,26 @@ def plan_for(session: Session, whole: WholeList, python: str, torch: str) -> Ins
             linked += reader.of_requirements([absolute(link, folder)], folder, whole.listing.source)
         except (MachineFault, BadInput):
             notes.append(f"Left out, since it could not be fetched or built here: {link}.")
-    return InstallPlan(python, _stand_ins(session.resolver, whole, python), whole.installs(python), linked, notes)
+    notes += [f"Left out, since the index does not answer for it: {line}." for line in index.unanswered]
+    installs = [
+        replace(each, requirements=[line for line in each.requirements if line not in index.unanswered])
+        for each in whole.installs(python)
+    ]
+    asked, faults = {line for each in installs for line in each.requirements}, whole.faults(python)
+    lacking = {line: other for line, other in index.nearest.items() if line in asked}
+    more = f", and {len(lacking) - 3} more" if len(lacking) > 3 else ""
+    refusal = f"The index has no {', '.join([*lacking][:3])}{more}" if lacking else next(iter(faults.values()), "")
+    repairs = {name: name for name in faults if name in map(name_of, asked)}
+    repairs |= {name_of(line): other for line, other in lacking.items()}
+    stand_ins = _stand_ins(session.resolver, whole, python)
+    return InstallPlan(python, stand_ins, installs, linked, notes, refusal=refusal, repairs=repairs)
 
 
 def _stand_ins(resolver: Resolver, whole: WholeList, python: str) -> Lock:
     """conda solves as of today. An image's packages are as old as its torch, and it has pkg_resources."""
     wanted, day = whole.not_by_pip(python), ""
     if whole.listing.in_the_image:
-        wanted, day = [*wanted, "setuptools<81"], next(iter(days_of(None, wanted)), "")
+        wanted, day = [*wanted, "setuptools<81"], next(iter(days_of(None, ask_the_index(wanted).releases)), "")
     try:
         return resolver.whole(python, wanted, day) if wanted else Lock("")
     except Uninstallable as error:

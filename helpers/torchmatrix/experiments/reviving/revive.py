@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from torchmatrix.advice.answer import Answer, Mend
 from torchmatrix.advice.check import check
 from torchmatrix.advice.outlook import Forecaster, subjects_of
 from torchmatrix.base.errors import BadInput, MachineFault
+from torchmatrix.environments.building import BUILD_CONSTRAINTS
 from torchmatrix.environments.scratch import scratch_folder
 from torchmatrix.experiments.additions import name_of
 from torchmatrix.experiments.reviving.answering import answer_for, mend_of_the_rest
+from torchmatrix.experiments.reviving.asking import ask_the_index
 from torchmatrix.experiments.reviving.attempts import INSTALL, Attempt, Attempter, distinct
 from torchmatrix.experiments.reviving.dating import days_of, python_of
 from torchmatrix.experiments.reviving.loosening import loosened
@@ -34,30 +37,32 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
         raise BadInput(f"--install cannot imitate this image. Give the output of `pip freeze` in it. Look at {doubt}")
     if any(session.matrix.is_compromised(*pin) for pin in stack.exact.items()):
         return dataclasses.replace(check(forecaster), notes=("Nothing was installed: it has a compromised release.",))
-    whole = read_whole_list(file, stack.listing.extras, of_conda={"python", *forecaster.catalogue.names})
+    whole = read_whole_list(
+        file, stack.listing.extras, of_conda={"python", *forecaster.catalogue.names}, forgiving=True
+    )
     expected = check(forecaster)
     likeliest = expected.install.python if expected.install else forecaster.installer.pythons[0]
-    days = days_of(file, listed := whole.requirements(likeliest))
-    python = python_of(days[0], [likeliest, *forecaster.installer.pythons], listed) if days else likeliest
-    plan = plan_for(session, whole, python, (expected.assessed or {}).get("torch", session.matrix.torch[-1]))
+    index = ask_the_index(whole.requirements(likeliest))
+    days = days_of(file, index.releases)
+    python = python_of(days[0], [likeliest, *forecaster.installer.pythons], index.releases) if days else likeliest
+    torch = (expected.assessed or {}).get("torch", session.matrix.torch[-1])
+    plan = plan_for(session, whole, python, torch, ask_the_index(whole.requirements(python)))
+    notes = [f"PyPI's build of torch was tried, in place of {build}."] if (build := whole.torch_build(python)) else []
     with scratch_folder(session.cache) as work, chosen_sandbox(Permissions(), work) as sandbox:
         attempter = Attempter(session, sandbox, plan, source.facts if source else None)
         today = attempter.attempt()
         if INSTALL in today.failures and any("pytorch.org" not in each for each in whole.indexes):
             raise MachineFault(f"{file} names an index that --install does not use. Configure it for pip or uv.")
-        mended, day = _mended(attempter, today, days, expected) if today.failures else (None, "")
-        if INSTALL in today.failures and not mended and (looser := loosened(attempter)):
-            attempter, installed = looser, looser.attempt()
-            mended, day = _mended(attempter, installed, days, expected) if installed.failures else (None, "")
-            mended = mended or installed
-        if mend := mend_of_the_rest(forecaster, mended or today, expected):
-            mended = _proof_of(mend, forecaster, attempter, mended or today, expected) or mended
-    answer = answer_for(forecaster, today, expected, plan.left_out)
-    notes = [f"PyPI's build of torch was tried, in place of {build}."] if (build := whole.torch_build(python)) else []
+        try:
+            mended, day = _search(forecaster, attempter, today, days, expected)
+        except MachineFault as fault:
+            mended, day = None, ""
+            notes.append(f"The search for a mend was cut short: {' '.join(str(fault).split())}")
+    answer, mend = answer_for(forecaster, today, expected, plan.left_out), None
     if mended:
         notes += [f"{step.title} still fails with the mend." for step in distinct(mended.failures)]
         notes += [f"The mend goes back to versions that the file gave on {day}."] if day else []
-        mend = _as_a_mend(forecaster, mended, attempter.plan.changed, expected, whole)
+        mend = _as_a_mend(forecaster, mended, expected, whole)
     if not whole.is_pips_alone:
         names = ", ".join(dict.fromkeys(map(name_of, whole.not_by_pip(python))))
         stood_in = f" PyPI's packages stood in for {names}." if names else ""
@@ -67,9 +72,25 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
     return dataclasses.replace(answer, mend=mend, notes=(*notes, *answer.notes))
 
 
+def _search(
+    forecaster: Forecaster, attempter: Attempter, today: Attempt, days: Sequence[str], expected: Answer
+) -> tuple[Attempt | None, str]:
+    """Adds pins, or changes lines where no pin makes the file install. Then mends what no import shows."""
+    mended, day = _mended(attempter, today, days, expected) if today.failures else (None, "")
+    if INSTALL in today.failures and not mended and (looser := loosened(attempter)):
+        attempter, installed = looser, looser.attempt()
+        mended, day = _mended(attempter, installed, days, expected) if installed.failures else (None, "")
+        mended = mended or installed
+    if mend := mend_of_the_rest(forecaster, mended or today, expected):
+        mended = _proof_of(mend, forecaster, attempter, mended or today, expected) or mended
+    return mended, day
+
+
 def _mended(attempter: Attempter, today: Attempt, days: Sequence[str], expected: Answer) -> tuple[Attempt | None, str]:
     """With the day from which its pins are. The catalogue's own mend is tried first, if it adds only one."""
-    changes = expected.mend.changes if expected.mend else ()
+    if attempter.plan.refusal:
+        return None, ""
+    changes = [re.sub(r"\+\w+$", "", each) for each in expected.mend.changes] if expected.mend else []
     if len(changes) == 1 and "==" not in changes[0] and not (tried := attempter.attempt(changes)).failures:
         return tried, ""
     found: list[tuple[Attempt, str]] = []
@@ -93,13 +114,15 @@ def _proof_of(
     return None if tried.failures or answer_for(forecaster, tried, expected).problems else tried
 
 
-def _as_a_mend(
-    forecaster: Forecaster, mended: Attempt, lines: Mapping[str, str], expected: Answer, whole: WholeList
-) -> Mend:
+def _as_a_mend(forecaster: Forecaster, mended: Attempt, expected: Answer, whole: WholeList) -> Mend:
+    plan, lines = mended.plan, mended.plan.changed
     changes = (*filter(None, lines.values()), *mended.pins)
     file = whole.listing.source
     of_the_file = ["-r", file] if file.endswith((".txt", ".in")) and whole.is_pips_alone else []
-    command = shlex.join([f"python{mended.python}", "-m", "pip", "install", *of_the_file, *changes])
+    command = shlex.join([f"python{plan.python}", "-m", "pip", "install", *of_the_file, *changes])
+    if plan.old_build_tools:
+        limits = "old-setuptools.txt"
+        command = f"echo '{BUILD_CONSTRAINTS.strip()}' > {limits} && {command} --build-constraint {limits}"
     leaves = tuple(each.name for each in answer_for(forecaster, mended, expected).problems)
     leaves += tuple(f"The source imports {name}" for name in lines if name.replace("-", "_") in mended.absent)
     basis = Basis.EXPECTED if forecaster.adviser.question.gpu or forecaster.stack.gpu else Basis.MEASURED

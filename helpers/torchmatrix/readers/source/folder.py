@@ -32,7 +32,8 @@ def read_source(places: Sequence[Path]) -> Facts:
                     raise BadInput(f"{file} cannot be read: {cause}. Correct it, or give --source another path.")
                 facts.unread.append(f"{file} ({cause})")
         folder = place if place.is_dir() else place.parent
-        facts.own_modules |= {each.parent.name for each in folder.glob("*/__init__.py")}
+        packages = (*folder.glob("*/__init__.py"), *folder.glob("src/*/__init__.py"))
+        facts.own_modules |= {each.parent.name for each in packages}
         facts.own_modules |= {each.stem for each in folder.glob("*.py")}
     return facts
 

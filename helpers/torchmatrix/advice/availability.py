@@ -1,0 +1,132 @@
+"""The lines of a file that pip cannot install from PyPI, whatever else the file holds. The register tells."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from packaging.utils import canonicalize_version
+
+from torchmatrix.base.errors import BadInput
+from torchmatrix.catalogue.register import AlikeReleases, load_register
+from torchmatrix.catalogue.releases import version_of
+from torchmatrix.judge.verdicts import Flaw
+from torchmatrix.readers.listing import CONDA_ENVIRONMENT, FROZEN, REQUIREMENTS, Entry
+from torchmatrix.readers.stack import Stack, applies
+
+_ON_PYTORCHS_INDEX = ("torch", "pytorch-triton", "triton", "nvidia-", "xformers")
+_MOST_NAMED = 3
+# For each build error of the register: what happens, why, and the way round it.
+_BUILD_ERRORS = {
+    "torch": (
+        "pip cannot build {}",
+        "There is no wheel. Its setup.py imports torch, and pip builds in an environment of its own, which has none.",
+        "Take it out of the file, and install it last, with --no-build-isolation or from its makers' wheels.",
+    ),
+    "pkg_resources": (
+        "pip cannot build {}",
+        "There is no wheel. Its setup.py imports pkg_resources, and pip builds with a setuptools that has dropped it.",
+        "Put setuptools<81 in a file, and give that to pip's --build-constraint.",
+    ),
+    "placeholder": (
+        "PyPI's {} is a placeholder that refuses to install",
+        "It only holds the name.",
+        "List the real package, such as scikit-learn for sklearn, scikit-image for skimage or torch for pytorch.",
+    ),
+}
+
+
+class Availability:
+    """Only of a file that is meant for pip. A `pip freeze` under another name tells of what is installed already."""
+
+    def __init__(self, stack: Stack, subjects: Collection[str], catalogued: Collection[str]) -> None:
+        listing, register = stack.listing, load_register()
+        named = "requirements" in Path(listing.source).name.lower()
+        for_pip = listing.kind in (REQUIREMENTS, CONDA_ENVIRONMENT) or (listing.kind == FROZEN and named)
+        lines = [each for each in listing.entries if for_pip and not each.by_conda and not each.constraint]
+        elsewhere: tuple[str, ...] = ("",) if any("pytorch.org" not in each for each in listing.indexes) else ()
+        elsewhere += _ON_PYTORCHS_INDEX if listing.indexes else ()
+        self._faulty = [each for each in lines if each.fault]
+        self._catalogued, self._by_pip_alone = catalogued, listing.kind != CONDA_ENVIRONMENT
+        self._lines = [
+            (each, _taken_for(each, register.releases(each.name)))
+            for each in lines
+            if each.name in register.packages and each.name not in subjects and not each.name.startswith(elsewhere)
+            if not (each.from_source or each.build or each.fault)
+        ]
+
+    def best_pythons(self, pythons: Sequence[str]) -> list[str]:
+        """Those on which the fewest lines have no release, and then need a compiler."""
+        lacks = {python: (len(self._unserved(python)), len(self._to_compile(python))) for python in pythons}
+        return [python for python in pythons if lacks[python] == min(lacks.values())]
+
+    def problems(self, python: str) -> Iterator[Flaw]:
+        if faulty := [each for each in self._faulty if _holds(each, python)]:
+            title = f"pip refuses the line for {_named(faulty)}"
+            yield _flaw(title, faulty[0].fault, "Give a version that PyPI has, or remove the line.", faulty)
+        if absent := [each for each, releases in self._on(python) if releases == []]:
+            cause = "`pip freeze` also lists what conda, the system or a checkout installed, and PyPI never had."
+            workaround = "Remove those lines, or name the index or the repository that has them."
+            yield _flaw(f"PyPI has no {_named(absent)}, so pip refuses this file", cause, workaround, absent)
+        if unserved := self._unserved(python):
+            title = f"{_named(unserved)} has no release for Python {python} on Linux, so pip refuses this file"
+            yield _flaw(title, "", "Loosen those lines, or mark them for the system that needs them.", unserved)
+        for error, (title, cause, workaround) in _BUILD_ERRORS.items():
+            if (unbuilt := self._unbuilt(python, error)) and (self._by_pip_alone or error == "placeholder"):
+                yield _flaw(title.format(_named(unbuilt)), cause, workaround, unbuilt)
+
+    def doubts(self, python: str) -> Iterator[str]:
+        if compiled := self._to_compile(python):
+            yield f"{_named(compiled)} has no wheel for Python {python}. pip would compile it, which often fails."
+        if unbuilt := [*self._unbuilt(python, "torch"), *self._unbuilt(python, "pkg_resources")]:
+            yield f"{_named(unbuilt)} has no wheel, and only a pip before 25.3 builds it among conda's packages."
+
+    def _on(self, python: str) -> Iterator[tuple[Entry, Sequence[AlikeReleases] | None]]:
+        return (each for each in self._lines if _holds(each[0], python))
+
+    def _outside_the_catalogue(self, python: str) -> Iterator[tuple[Entry, Sequence[AlikeReleases]]]:
+        return ((each, own) for each, own in self._on(python) if own and each.name not in self._catalogued)
+
+    def _unserved(self, python: str) -> list[Entry]:
+        lines = self._outside_the_catalogue(python)
+        return [each for each, own in lines if not any(group.like.serves(python) for group in own)]
+
+    def _to_compile(self, python: str) -> list[Entry]:
+        lines = ((each, own[0].like) for each, own in self._outside_the_catalogue(python) if _pin_of(each))
+        return [each for each, release in lines if release.serves(python) and release.must_be_compiled(python)]
+
+    def _unbuilt(self, python: str, error: str) -> list[Entry]:
+        return [each for each, own in self._on(python) if own and own[0].build_error == error]
+
+
+def _taken_for(entry: Entry, releases: Sequence[AlikeReleases]) -> Sequence[AlikeReleases] | None:
+    """Those that the line may get, with pip's choice first. None for a pin that may be newer than the register."""
+    if pin := _pin_of(entry):
+        found = [each for each in releases if f" {pin} " in f" {each.versions} "]
+        later = (version_of(each.versions.rpartition(" ")[2]) > version_of(pin) for each in releases)
+        return found if found or not releases or any(later) else None
+    if not any(each.build_error for each in releases):
+        return releases
+    usable = {version_of(v): each for each in releases if "yanked" not in each.marks for v in each.versions.split()}
+    return [usable[version] for version in sorted(entry.wanted.filter(usable), reverse=True)] or None
+
+
+def _pin_of(entry: Entry) -> str:
+    pins = (each.version for each in entry.wanted if each.operator == "==" and "*" not in each.version)
+    return next(map(canonicalize_version, pins), "")
+
+
+def _holds(entry: Entry, python: str) -> bool:
+    with contextlib.suppress(BadInput):
+        return applies(entry, python)
+    return False
+
+
+def _named(entries: Sequence[Entry]) -> str:
+    names = list(dict.fromkeys(f"{each.name}{each.wanted}" for each in entries))
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else "")
+
+
+def _flaw(title: str, cause: str, workaround: str, entries: Sequence[Entry]) -> Flaw:
+    return Flaw(title, cause, workaround, where=tuple(each.where.replace(", line ", ":") for each in entries))
