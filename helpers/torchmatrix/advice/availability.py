@@ -9,27 +9,33 @@ from pathlib import Path
 from packaging.utils import canonicalize_version
 
 from torchmatrix.base.errors import BadInput
-from torchmatrix.catalogue.register import AlikeReleases, load_register
+from torchmatrix.catalogue.register import AlikeReleases, BuildError, load_register
 from torchmatrix.catalogue.releases import version_of
 from torchmatrix.judge.verdicts import Flaw
 from torchmatrix.readers.listing import CONDA_ENVIRONMENT, FROZEN, REQUIREMENTS, Entry
 from torchmatrix.readers.stack import Stack, applies
 
 _ON_PYTORCHS_INDEX = ("torch", "pytorch-triton", "triton", "nvidia-", "xformers")
+_WITH_AN_OLD_SETUPTOOLS = ("3.6", "3.7", "3.8")  # no release that has dropped pkg_resources runs on them
 _MOST_NAMED = 3
-# For each build error of the register: what happens, why, and the way round it.
+# What happens, why, and the way round it.
 _BUILD_ERRORS = {
-    "torch": (
+    BuildError.NEEDS_TORCH: (
         "pip cannot build {}",
         "There is no wheel. Its setup.py imports torch, and pip builds in an environment of its own, which has none.",
         "Take it out of the file, and install it last, with --no-build-isolation or from its makers' wheels.",
     ),
-    "pkg_resources": (
+    BuildError.NEEDS_PKG_RESOURCES: (
         "pip cannot build {}",
         "There is no wheel. Its setup.py imports pkg_resources, and pip builds with a setuptools that has dropped it.",
         "Put setuptools<81 in a file, and give that to pip's --build-constraint.",
     ),
-    "placeholder": (
+    BuildError.OUTDATED_SETUP: (
+        "pip cannot build {}",
+        "There is no wheel, and today's setuptools refuses its setup.py.",
+        "Take a later release.",
+    ),
+    BuildError.PLACEHOLDER: (
         "PyPI's {} is a placeholder that refuses to install",
         "It only holds the name.",
         "List the real package, such as scikit-learn for sklearn, scikit-image for skimage or torch for pytorch.",
@@ -73,14 +79,17 @@ class Availability:
             title = f"{_named(unserved)} has no release for Python {python} on Linux, so pip refuses this file"
             yield _flaw(title, "", "Loosen those lines, or mark them for the system that needs them.", unserved)
         for error, (title, cause, workaround) in _BUILD_ERRORS.items():
-            if (unbuilt := self._unbuilt(python, error)) and (self._by_pip_alone or error == "placeholder"):
+            if (unbuilt := self._unbuilt(python, error)) and (self._by_pip_alone or error is BuildError.PLACEHOLDER):
                 yield _flaw(title.format(_named(unbuilt)), cause, workaround, unbuilt)
 
     def doubts(self, python: str) -> Iterator[str]:
         if compiled := self._to_compile(python):
             yield f"{_named(compiled)} has no wheel for Python {python}. pip would compile it, which often fails."
-        if unbuilt := [*self._unbuilt(python, "torch"), *self._unbuilt(python, "pkg_resources")]:
+        if unbuilt := [each for error in BuildError for each in self._unbuilt(python, error)]:
             yield f"{_named(unbuilt)} has no wheel, and only a pip before 25.3 builds it among conda's packages."
+        of_torch = ((each, own[0]) for each, own in self._on(python) if own and each.name.startswith("torch"))
+        if yanked := [each for each, release in of_torch if _pin_of(each) and "yanked" in release.marks]:
+            yield f"{_named(yanked)} was withdrawn from PyPI. Some such releases ask for a torch that PyPI never had."
 
     def _on(self, python: str) -> Iterator[tuple[Entry, Sequence[AlikeReleases] | None]]:
         return (each for each in self._lines if _holds(each[0], python))
@@ -96,8 +105,10 @@ class Availability:
         lines = ((each, own[0].like) for each, own in self._outside_the_catalogue(python) if _pin_of(each))
         return [each for each, release in lines if release.serves(python) and release.must_be_compiled(python)]
 
-    def _unbuilt(self, python: str, error: str) -> list[Entry]:
-        return [each for each, own in self._on(python) if own and own[0].build_error == error]
+    def _unbuilt(self, python: str, error: BuildError) -> list[Entry]:
+        if error is BuildError.NEEDS_PKG_RESOURCES and python in _WITH_AN_OLD_SETUPTOOLS:
+            return []
+        return [each for each, own in self._on(python) if own and own[0].build_error is error]
 
 
 def _taken_for(entry: Entry, releases: Sequence[AlikeReleases]) -> Sequence[AlikeReleases] | None:

@@ -10,8 +10,18 @@ import msgspec
 
 from torchmatrix.catalogue import files
 from torchmatrix.catalogue.releases import Metadata
+from torchmatrix.results.record import Word
 
 FILE = "register.json"
+
+
+class BuildError(Word):
+    """Why pip cannot build a source archive today."""
+
+    NEEDS_TORCH = "torch"
+    NEEDS_PKG_RESOURCES = "pkg_resources"
+    OUTDATED_SETUP = "outdated-setup"
+    PLACEHOLDER = "placeholder"
 
 
 class AlikeReleases(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
@@ -21,7 +31,7 @@ class AlikeReleases(msgspec.Struct, frozen=True, array_like=True, omit_defaults=
     python: str
     wheels: str
     marks: str = ""
-    build_error: str = ""  # "placeholder", or the module that their source archives import and do not declare
+    build_error: BuildError | None = None
 
     @property
     def like(self) -> Metadata:

@@ -128,7 +128,8 @@ def _flaw(flaw: Flaw, verbose: bool, with_workaround: bool) -> Lines:
 def _mend(answer: Answer) -> Section:
     if not (mend := answer.mend):
         hopeless = answer.verdict is Verdict.BROKEN and answer.source
-        return Section("", [["", "No change of versions is known to mend it."]] if hopeless else [])
+        looking = "" if answer.installed else " For a file, --install looks further."
+        return Section("", [["", f"No change of versions is known to mend it.{looking}"]] if hopeless else [])
     lead = "The smallest mend" if answer.problems else "The nearest stack that works"
     leaves = f", which leaves {count(len(mend.leaves), 'problem')} to a workaround" if mend.leaves else ""
     changes = f": {', '.join(mend.changes)}" if mend.holds else ""

@@ -8,11 +8,14 @@ from hypothesis import strategies as st
 from torchmatrix.catalogue.hazards import load_hazards
 from torchmatrix.catalogue.names import load_names
 from torchmatrix.catalogue.probes import load_probes, mispredicted
+from torchmatrix.catalogue.register import BuildError, load_register
 from torchmatrix.catalogue.releases import Catalogue, Metadata, load_catalogue
 from torchmatrix.catalogue.resolving import Order, resolve
 from torchmatrix.catalogue.settings import CatalogueSettings, NamedFiles, load_settings
+from torchmatrix.environments.cache import Cache
 from torchmatrix.environments.cataloguing import refresh_releases
 from torchmatrix.environments.naming import refresh_names
+from torchmatrix.environments.registering import refresh_register
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.known_issues import load_known_issues
 from torchmatrix.matrix.ranges import admits
@@ -104,6 +107,30 @@ def test_a_refresh_reads_requirements_and_names_from_a_real_index(toy, monkeypat
     assert load_catalogue().release("lightning", "1.4.0").requires == ("torch", "numpy<1")
     history = load_names(settings).history("lightning.double")
     assert (history.removed_in("1.3.0"), history.added_after("1.3.0")) == ("1.3", "1.4")
+
+
+def test_the_register_builds_only_what_it_is_told_to(tmp_path, monkeypatch):
+    index = ToyIndex(tmp_path)
+    for name, version in (("scatter", "1.0"), ("scatter", "2.0"), ("stranger", "1.0")):
+        index.add_source(name, version, "import torch")
+    index.add_source("sound", "1.0", "")
+    monkeypatch.setenv("UV_DEFAULT_INDEX", index.url)
+    monkeypatch.setenv("TORCHMATRIX_REQUIREMENTS", str(tmp_path))
+    (tmp_path / "catalogue").mkdir()
+
+    refresh_register(["stranger", "absent", "numpy"], ["scatter", "sound"], Cache(tmp_path / "cache"))
+
+    index.server.shutdown()
+    register = load_register()
+    assert {
+        name: [(each.versions, each.build_error) for each in register.releases(name)] for name in register.packages
+    } == {
+        "absent": [],
+        "numpy": [("1.26 2", None)],
+        "scatter": [("1 2", BuildError.NEEDS_TORCH)],
+        "sound": [("1", None)],
+        "stranger": [("1", None)],
+    }
 
 
 def test_a_boundary_is_recorded_only_where_a_real_import_confirms_it(toy):

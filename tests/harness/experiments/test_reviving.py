@@ -25,6 +25,7 @@ def __getattr__(name):
 RELEASES = {
     ("torch", "2.0.0"): (THEN, TORCH, []),
     ("setuptools", "70.0"): (THEN, "", []),
+    ("setuptools", "82.0"): (NOW, "", []),
     ("tuner", "1.0"): (THEN, "from hub import download", ["hub", "paint", "quiet"]),
     ("hub", "1.0"): (THEN, "download = 1", []),
     ("hub", "2.0"): (NOW, "", []),
@@ -39,6 +40,8 @@ RELEASES = {
     ("strict", "1.0"): (THEN, "", ["paint"]),
     ("strict", "2.0"): (THEN, "", ["paint>=2"]),
     ("purged", "9.0"): (NOW, "", []),
+    ("early", "1.0"): (THEN, "from hub import download", ["hub"]),
+    ("early", "2.0"): (NOW, "", ["hub"]),
     ("hopeless", "1.0"): (THEN, "import os; os.abort()", []),
 }
 
@@ -50,6 +53,8 @@ def dated_index(tmp_path_factory):
         file.unlink()
     for (name, version), (_, code, requires) in RELEASES.items():
         index.add(name, version, {f"{name}/__init__.py": code}, requires)
+    index.add("setuptools", "70.0", {"pkg_resources/__init__.py": ""})
+    index.add_source("ancient", "1.0", "import pkg_resources", builds_with=["setuptools"])
     for (name, version), (day, *_) in RELEASES.items():
         page = index.folder / name / "index.html"
         page.write_text(
@@ -150,13 +155,36 @@ def test_of_two_pins_that_conflict_one_is_freed(install):
     assert install("torch==2.0.0 strict==2.0 paint==1.0")["mend"]["changes"] == ["strict"]
 
 
-def test_the_python_is_one_for_which_the_pins_have_wheels(monkeypatch):
-    wheels = {"old": "cp38-cp38-manylinux1_x86_64", "pure": "py3-none-any"}
-    releases = {name: [Release("1", False, None, (File(f"{name}-1-{tag}.whl", ""),))] for name, tag in wheels.items()}
-    monkeypatch.setattr(dating, "releases_of", releases.get)
+def test_the_python_is_one_for_which_the_pins_have_wheels():
+    def releases(**wheels):
+        return {f"{n}==1": [Release("1", False, None, (File(f"{n}-1-{tag}.whl", ""),))] for n, tag in wheels.items()}
 
-    assert dating.python_of("2022-06-01", ["3.11", "3.10", "3.8"], ["pure==1"]) == "3.10"
-    assert dating.python_of("2022-06-01", ["3.11", "3.10", "3.8"], ["pure==1", "old==1"]) == "3.8"
+    allowed, pure, old = ["3.11", "3.10", "3.8"], "py3-none-any", "cp38-cp38-manylinux1_x86_64"
+    assert dating.python_of("2022-06-01", allowed, releases(pure=pure)) == "3.10"
+    assert dating.python_of("2022-06-01", allowed, releases(pure=pure, old=old)) == "3.8"
+
+
+def test_the_lines_of_a_whole_machines_freeze_are_all_mended_at_once(install):
+    strangers = [f"of-the-system-{number}==1.0" for number in range(50)]
+    lines = ["torch==2.0.0", "paint==2022g", "quiet@file:///croot/quiet_1/work", *strangers]
+    answer = install(" ".join(lines), "import torch, paint, quiet")
+
+    assert answer["status"] == 1 and "of-the-system-2==1.0, and 47 more" in answer["problems"][0]["title"]
+    assert (answer["mend"]["changes"], answer["mend"]["leaves"]) == (["paint", "quiet"], [])
+    assert len(answer["mend"]["removes"]) == 52
+
+
+def test_a_pin_that_never_suited_the_others_is_raised(install):
+    answer = install("torch==2.0.0 early==1.0 hub==2.0", "import torch, early")
+
+    assert (answer["mend"]["changes"], answer["mend"]["removes"]) == (["early>1.0"], ["early"])
+
+
+def test_a_build_that_needs_an_old_setuptools_fails_as_under_pip_and_is_mended(install):
+    answer = install("torch==2.0.0 ancient==1.0", "import torch, ancient")
+
+    assert answer["status"] == 1 and "pkg_resources" in answer["problems"][0]["cause"] + answer["problems"][0]["title"]
+    assert answer["mend"]["changes"] == [] and "--build-constraint" in answer["mend"]["command"]
 
 
 def test_a_file_that_could_not_be_installed_whole_is_not_green(install):

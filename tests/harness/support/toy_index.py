@@ -5,6 +5,8 @@ import functools
 import hashlib
 import http.server
 import importlib.metadata
+import io
+import tarfile
 import threading
 import zipfile
 
@@ -32,6 +34,18 @@ cuda = sys.modules["torch.cuda"] = SimpleNamespace(
     memory_stats=lambda gpu: {"allocation.all.allocated": len(made)},
     nccl=SimpleNamespace(all_reduce=lambda tensors: None),
 )
+"""
+BACKEND = """
+{code}
+import zipfile
+def build_wheel(folder, *_, **__):
+    with zipfile.ZipFile(folder + "/{name}-{version}-py3-none-any.whl", "w") as wheel:
+        about = "{name}-{version}.dist-info/"
+        wheel.writestr("{name}/__init__.py", "")
+        wheel.writestr(about + "METADATA", "Metadata-Version: 2.1\\nName: {name}\\nVersion: {version}\\n")
+        wheel.writestr(about + "WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
+        wheel.writestr(about + "RECORD", "{name}/__init__.py,,\\n" + about + "RECORD,,\\n")
+    return "{name}-{version}-py3-none-any.whl"
 """
 GOOD = "def double(number): return 2 * number"
 # Version: its code, and what it requires.
@@ -91,7 +105,23 @@ class ToyIndex:
             for path, data in {**contents, f"{stem}.dist-info/RECORD": record, **(edits or {})}.items():
                 if data is not None:
                     wheel.writestr(zipfile.ZipInfo(path), data)  # with a fixed date, so that its hash is fixed
-        digests = {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in sorted(page.glob("*.whl"))}
+        self._list(page)
+
+    def add_source(self, name, version, code, builds_with=()):
+        """A release with no wheel, whose build first runs `code`."""
+        stem = f"{name}-{version}"
+        system = f'[build-system]\nrequires = {[*builds_with]}\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+        files = {"pyproject.toml": system, "backend.py": BACKEND.format(code=code, name=name, version=version)}
+        (page := self.folder / name).mkdir(exist_ok=True)
+        with tarfile.open(page / f"{stem}.tar.gz", "w:gz") as archive:
+            for path, text in files.items():
+                member = tarfile.TarInfo(f"{stem}/{path}")
+                member.size = len(text)
+                archive.addfile(member, io.BytesIO(text.encode()))
+        self._list(page)
+
+    def _list(self, page):
+        digests = {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in sorted(page.glob("*-*"))}
         (page / "index.html").write_text("".join(f'<a href="{n}#sha256={d}">{n}</a>\n' for n, d in digests.items()))
 
     def _repack(self, names):

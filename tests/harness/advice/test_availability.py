@@ -1,0 +1,80 @@
+"""The lines that pip cannot install from PyPI, by the shipped register."""
+
+import pytest
+
+TORCH = "torch==2.5.1\n"
+FROZEN = f"{TORCH}typing_extensions==4.12.2\nrospy==1.16.0\n"
+
+
+def check(ask, text, *options, name="requirements.txt"):
+    return ask.json("check", ask.write(name, text), *options)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("rospy==1.16.0", "PyPI has no rospy==1.16.0"),
+        ("cv2", "PyPI has no cv2"),
+        ("opencv-python==4.10.0", "PyPI has no opencv-python==4.10.0"),
+        ("datasets==2.18.1.dev0", "PyPI has no datasets"),
+        ("tzdata==2022g", "pip refuses the line for tzdata"),
+        ("pyzmq @ file:///croot/pyzmq_1705605076900/work", "pip refuses the line for pyzmq"),
+        ("pywin32", "has no release for Python 3.11 on Linux"),
+        ("flash_attn>=2.5", "pip cannot build flash-attn"),
+        ("torch-scatter==2.1.2", "pip cannot build torch-scatter"),
+        ("gym==0.21.0", "pip cannot build gym"),
+        ("sklearn", "placeholder"),
+    ],
+)
+def test_a_line_that_pip_cannot_install_breaks_the_file(ask, line, words):
+    answer = check(ask, TORCH + line)
+
+    assert (answer.verdict, answer.basis) == ("broken", "expected")
+    assert words in answer.problems[0]["title"] and answer.problems[0]["where"] == ["requirements.txt:2"]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "sklearn==0.0",  # only its later releases refuse
+        "gym==0.26.2",
+        "addict==2.4",
+        "addict==99.0",  # perhaps newer than the register
+        "a-private-package==1.0",
+        'pywin32; sys_platform == "win32"',
+        "--extra-index-url https://packages.example.com/simple\nrospy==1.16.0",
+        "-f https://data.example.com/whl/torch-2.5.1.html\ntorch-scatter==2.1.2",
+        "flash-attn @ https://example.com/flash_attn-2.7.4+cu12torch2.5-cp311-cp311-linux_x86_64.whl",
+    ],
+)
+def test_a_line_that_pip_may_well_install_does_not(ask, lines):
+    assert check(ask, TORCH + lines).verdict == "works"
+
+
+def test_a_freeze_is_held_against_pypi_only_where_it_is_kept_as_requirements(ask):
+    assert [check(ask, FROZEN, name=name).verdict for name in ("requirements-gpu.txt", "freeze.txt")] == [
+        "broken",
+        "works",
+    ]
+
+
+def test_condas_own_packages_are_not_looked_for_on_pypi(ask):
+    conda = "dependencies:\n- python=3.11\n- pytorch=2.5.1\n- bzip2=1.0.8\n- pip:\n  - {}\n"
+    lines = ("addict", "flash-attn", "rospy")
+
+    verdicts = [check(ask, conda.format(line), name="environment.yml").verdict for line in lines]
+
+    assert verdicts == ["works", "unknown", "broken"]
+
+
+def test_the_python_is_one_on_which_the_other_pins_have_wheels(ask):
+    old = "torch==2.0.1\nnumpy<2\nSimpleITK==2.1.0\n"
+
+    assert check(ask, old).install["python"] in ("3.8", "3.9")
+    assert check(ask, old, "--python=3.11").verdict != "works"
+
+
+def test_the_mend_of_the_rest_says_what_it_leaves(ask):
+    answer = check(ask, "torch==2.2.2\nnumpy\ncv2")
+
+    assert answer.mend["changes"] == ["numpy<2"] and "cv2" in answer.mend["leaves"][0]
