@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_version
 from torchmatrix.base.errors import BadInput
 from torchmatrix.catalogue.register import AlikeReleases, BuildError, load_register
 from torchmatrix.catalogue.releases import version_of
+from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.judge.verdicts import Flaw
 from torchmatrix.readers.listing import CONDA_ENVIRONMENT, FROZEN, REQUIREMENTS, Entry
 from torchmatrix.readers.stack import Stack, applies
@@ -38,7 +39,7 @@ _BUILD_ERRORS = {
     BuildError.PLACEHOLDER: (
         "PyPI's {} is a placeholder that refuses to install",
         "It only holds the name.",
-        "List the real package, such as scikit-learn for sklearn, scikit-image for skimage or torch for pytorch.",
+        "Remove it.",
     ),
 }
 
@@ -140,4 +141,8 @@ def _named(entries: Sequence[Entry]) -> str:
 
 
 def _flaw(title: str, cause: str, workaround: str, entries: Sequence[Entry]) -> Flaw:
-    return Flaw(title, cause, workaround, where=tuple(each.where.replace(", line ", ":") for each in entries))
+    misnamed = load_settings().misnamed
+    meant = (f" List {misnamed[each.name]} in place of {each.name}." for each in entries if each.name in misnamed)
+    return Flaw(
+        title, cause, workaround + "".join(meant), where=tuple(each.where.replace(", line ", ":") for each in entries)
+    )

@@ -47,6 +47,7 @@ class CatalogueSettings(Table, frozen=True):
     extras: tuple[str, ...] = ()
     not_judged: tuple[str, ...] = ()
     tried_builds: tuple[str, ...] = ()
+    misnamed: dict[str, str] = msgspec.field(default_factory=dict)
     probe_torches: tuple[ProbeTorch, ...] = ()
     probes: dict[str, FirstUse] = msgspec.field(default_factory=dict)
     imports: dict[str, Imports] = msgspec.field(default_factory=dict)

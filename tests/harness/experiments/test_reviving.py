@@ -42,6 +42,7 @@ RELEASES = {
     ("purged", "9.0"): (NOW, "", []),
     ("early", "1.0"): (THEN, "from hub import download", ["hub"]),
     ("early", "2.0"): (NOW, "", ["hub"]),
+    ("pyyaml", "6.0"): (THEN, "", []),
     ("hopeless", "1.0"): (THEN, "import os; os.abort()", []),
 }
 
@@ -172,6 +173,12 @@ def test_the_lines_of_a_whole_machines_freeze_are_all_mended_at_once(install):
     assert answer["status"] == 1 and "of-the-system-2==1.0, and 47 more" in answer["problems"][0]["title"]
     assert (answer["mend"]["changes"], answer["mend"]["leaves"]) == (["paint", "quiet"], [])
     assert len(answer["mend"]["removes"]) == 52
+
+
+def test_a_modules_name_gives_way_to_its_packages(install):
+    answer = install("torch==2.0.0 yaml", "import torch")
+
+    assert (answer["mend"]["changes"], answer["mend"]["removes"]) == (["pyyaml"], ["yaml"])
 
 
 def test_a_pin_that_never_suited_the_others_is_raised(install):

@@ -60,12 +60,12 @@ def answer_for(forecaster: Forecaster, attempt: Attempt, expected: Answer, left_
     )
 
 
-def mend_of_the_rest(forecaster: Forecaster, attempt: Attempt, expected: Answer) -> Mend | None:
-    """The catalogue's, for what no import shows, such as an argument that the source passes."""
+def mends_of_the_rest(forecaster: Forecaster, attempt: Attempt, expected: Answer) -> list[Mend]:
+    """The catalogue's, for what pins of the file's day leave, and what no import shows, such as a removed argument."""
     exact = _as_installed(forecaster, attempt)
-    if not exact or attempt.failures or not answer_for(forecaster, attempt, expected).problems:
-        return None
-    return expected.mend or check(exact).mend
+    if not exact or not answer_for(forecaster, attempt, expected).problems:
+        return []
+    return list(filter(None, [expected.mend, check(exact).mend]))
 
 
 def _as_installed(forecaster: Forecaster, attempt: Attempt) -> Forecaster | None:

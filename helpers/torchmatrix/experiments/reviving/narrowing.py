@@ -27,9 +27,9 @@ def narrow(attempter: Attempter, today: Attempt, then: Mapping[str, str]) -> Att
     best = today
     while best.failures and (better := _with_a_suspect(attempter, best, changed)):
         best = better
-    if best.failures and _is_better(whole := attempter.attempt(list(changed.values())), best):
-        best = _by_halves(attempter, best.pins, whole)
-    if not _is_better(best, today):
+    if best.failures and is_better(whole := attempter.attempt(_with_the_rest(best, changed)), best):
+        best = _by_halves(attempter, [pin for pin in best.pins if pin in whole.pins], whole)
+    if not is_better(best, today):
         return None
     for pin in best.pins[:-1] if len(best.pins) < _MOST_ATTEMPTS else ():  # a later pin may have made it needless
         if attempter.count < _MOST_ATTEMPTS and _is_as_good(
@@ -37,6 +37,11 @@ def narrow(attempter: Attempter, today: Attempt, then: Mapping[str, str]) -> Att
         ):
             best = fewer
     return best
+
+
+def _with_the_rest(current: Attempt, changed: Mapping[str, str]) -> list[str]:
+    """Every package as on the file's day, and the pins that hold one which that day did not change."""
+    return [*(pin for pin in current.pins if name_of(pin) not in changed), *changed.values()]
 
 
 def _with_a_suspect(attempter: Attempter, current: Attempt, changed: Mapping[str, str]) -> Attempt | None:
@@ -91,5 +96,5 @@ def _is_as_good(one: Attempt, other: Attempt) -> bool:
     return one.failures.keys() <= other.failures.keys()
 
 
-def _is_better(one: Attempt, other: Attempt) -> bool:
+def is_better(one: Attempt, other: Attempt) -> bool:
     return INSTALL not in one.failures and (INSTALL in other.failures or one.failures.keys() < other.failures.keys())

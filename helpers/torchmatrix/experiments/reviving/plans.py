@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from packaging.requirements import Requirement
 
 from torchmatrix.base.errors import BadInput, MachineFault, Uninstallable
+from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.environments.resolver import Resolver
 from torchmatrix.experiments.additions import Additions, AdditionsReader, name_of
 from torchmatrix.experiments.reviving.asking import IndexAnswers, ask_the_index
@@ -38,6 +39,9 @@ class InstallPlan:
         return [*(text for each in self.installs for text in each.requirements), *self.linked.requirements]
 
     def with_line(self, name: str, line: str) -> InstallPlan:
+        """A module's name gives way to its package's, whatever `line` is."""
+        line = load_settings().misnamed.get(name, line)
+
         def changed(texts: Sequence[str]) -> list[str]:
             return list(filter(None, (line if name_of(text) == name else text for text in texts)))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,15 +11,16 @@ from torchmatrix.advice.answer import Answer, Mend
 from torchmatrix.advice.check import check
 from torchmatrix.advice.outlook import Forecaster, subjects_of
 from torchmatrix.base.errors import BadInput, MachineFault
+from torchmatrix.catalogue.register import BuildError, load_register
 from torchmatrix.environments.building import BUILD_CONSTRAINTS
 from torchmatrix.environments.scratch import scratch_folder
 from torchmatrix.experiments.additions import name_of
-from torchmatrix.experiments.reviving.answering import answer_for, mend_of_the_rest
+from torchmatrix.experiments.reviving.answering import answer_for, mends_of_the_rest
 from torchmatrix.experiments.reviving.asking import ask_the_index
 from torchmatrix.experiments.reviving.attempts import INSTALL, Attempt, Attempter, distinct
 from torchmatrix.experiments.reviving.dating import days_of, python_of
 from torchmatrix.experiments.reviving.loosening import loosened
-from torchmatrix.experiments.reviving.narrowing import narrow
+from torchmatrix.experiments.reviving.narrowing import is_better, narrow
 from torchmatrix.experiments.reviving.plans import plan_for
 from torchmatrix.judge.verdicts import Basis
 from torchmatrix.readers.listing import DOCKERFILE
@@ -62,6 +62,8 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
     if mended:
         notes += [f"{step.title} still fails with the mend." for step in distinct(mended.failures)]
         notes += [f"The mend goes back to versions that the file gave on {day}."] if day else []
+        if last := [name for name in mended.plan.changed if name not in mended.versions and _builds_on_torch(name)]:
+            notes.append(f"Install {', '.join(last)} afterwards, with --no-build-isolation. That was not tried.")
         mend = _as_a_mend(forecaster, mended, expected, whole)
     if not whole.is_pips_alone:
         names = ", ".join(dict.fromkeys(map(name_of, whole.not_by_pip(python))))
@@ -70,6 +72,12 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
         answer = dataclasses.replace(answer, basis=Basis.EXPECTED)
         mend = mend and dataclasses.replace(mend, basis=Basis.EXPECTED)
     return dataclasses.replace(answer, mend=mend, notes=(*notes, *answer.notes))
+
+
+def _builds_on_torch(name: str) -> bool:
+    register = load_register()
+    releases = register.releases(name) if name in register.packages else ()
+    return any(each.build_error is BuildError.NEEDS_TORCH for each in releases)
 
 
 def _search(
@@ -81,37 +89,46 @@ def _search(
         attempter, installed = looser, looser.attempt()
         mended, day = _mended(attempter, installed, days, expected) if installed.failures else (None, "")
         mended = mended or installed
-    if mend := mend_of_the_rest(forecaster, mended or today, expected):
-        mended = _proof_of(mend, forecaster, attempter, mended or today, expected) or mended
+    for mend in mends_of_the_rest(forecaster, so_far := mended or today, expected):
+        if proof := _proof_of(mend, forecaster, attempter, so_far, expected):
+            return proof, day if {*proof.pins} & {*so_far.pins} else ""
     return mended, day
 
 
 def _mended(attempter: Attempter, today: Attempt, days: Sequence[str], expected: Answer) -> tuple[Attempt | None, str]:
-    """With the day from which its pins are. The catalogue's own mend is tried first, if it adds only one."""
+    """With the day from which its pins are. The catalogue's own mend is tried first, unless it changes a line."""
     if attempter.plan.refusal:
         return None, ""
-    changes = [re.sub(r"\+\w+$", "", each) for each in expected.mend.changes] if expected.mend else []
-    if len(changes) == 1 and "==" not in changes[0] and not (tried := attempter.attempt(changes)).failures:
-        return tried, ""
+    changes = _of_pypi(expected.mend) if expected.mend else []
     found: list[tuple[Attempt, str]] = []
+    only_adds = changes and attempter.plan.yielding_to(changes) == attempter.plan
+    if only_adds and is_better(tried := attempter.attempt(changes), today):
+        found.append((tried, ""))
     for day in days:
-        if (then := attempter.versions_on(day)) and (narrowed := narrow(attempter, today, then)):
+        start = found[0][0] if found and not found[0][1] else today
+        if found and not found[-1][0].failures:
+            break
+        if (then := attempter.versions_on(day)) and (narrowed := narrow(attempter, start, then)):
             found.append((narrowed, day))
-            if not narrowed.failures:
-                return narrowed, day
-    if changes and not (tried := attempter.attempt(changes)).failures:
-        return tried, ""
+    if changes and all(each.failures for each, _ in found) and is_better(tried := attempter.attempt(changes), today):
+        found.append((tried, ""))
     return min(found, key=lambda each: len(each[0].failures)) if found else (None, "")
 
 
 def _proof_of(
     mend: Mend, forecaster: Forecaster, attempter: Attempter, so_far: Attempt, expected: Answer
 ) -> Attempt | None:
-    if any("+" in each for each in mend.changes):  # another build of torch, which is not installed here
-        return None
+    """An attempt that works, and leaves no more than the mend says it does."""
     moved = {*map(name_of, mend.changes)}
-    tried = attempter.attempt([*(pin for pin in so_far.pins if name_of(pin) not in moved), *mend.changes])
-    return None if tried.failures or answer_for(forecaster, tried, expected).problems else tried
+    tried = attempter.attempt([*(pin for pin in so_far.pins if name_of(pin) not in moved), *_of_pypi(mend)])
+    left = {each.name for each in answer_for(forecaster, tried, expected).problems}
+    gains = so_far.failures or left < {each.name for each in answer_for(forecaster, so_far, expected).problems}
+    return tried if gains and not tried.failures and left <= {*mend.leaves} else None
+
+
+def _of_pypi(mend: Mend) -> list[str]:
+    """Its changes, with PyPI's build in place of any other."""
+    return [each.partition("+")[0] for each in mend.changes]
 
 
 def _as_a_mend(forecaster: Forecaster, mended: Attempt, expected: Answer, whole: WholeList) -> Mend:
