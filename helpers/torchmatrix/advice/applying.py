@@ -14,7 +14,7 @@ from typing import Any
 
 from torchmatrix.advice.obstacles import Obstacle, Way
 from torchmatrix.catalogue.names import NameHistory, NameIndex, load_names
-from torchmatrix.catalogue.settings import load_settings
+from torchmatrix.catalogue.settings import CatalogueSettings, load_settings
 from torchmatrix.judge.verdicts import Applies, Flaw
 from torchmatrix.matrix.known_issues import KnownIssue
 from torchmatrix.matrix.ranges import ABSENT, admits
@@ -197,7 +197,7 @@ def judge_script(text: str) -> SourceJudge:
     facts = Facts(files=1)
     with contextlib.suppress(SyntaxError, ValueError, RecursionError):  # a stored one may have been edited
         read_python(text, "program.py", facts)
-    return SourceJudge(facts, {}, load_names(load_settings()))
+    return SourceJudge(facts, {}, NameIndex({}, CatalogueSettings()))
 
 
 def _file_of(place: str) -> str:

@@ -143,9 +143,12 @@ def sweeps_between(
 
 def step_of(old: Mapping[str, str], new: Mapping[str, str]) -> str:
     """Such as "lightning 2.5.6 to 2.6.0, with torch 2.13.0"."""
-    moved = [f"{name} {was} to {new.get(name, 'none')}" for name, was in old.items() if new.get(name) != was]
     held = label({name: version for name, version in new.items() if old.get(name, version) == version})
-    return ", with ".join(filter(None, [", ".join(moved), held]))
+    return ", with ".join(filter(None, [moves_between(old, new), held]))
+
+
+def moves_between(old: Mapping[str, str], new: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} {was} to {new.get(name, 'none')}" for name, was in old.items() if new.get(name) != was)
 
 
 def _first_apart(old: str, new: str) -> tuple[str, str]:
@@ -197,7 +200,7 @@ def _subject(found: Found) -> str:
 
 def _by_library(matrix: Matrix, stack: Mapping[str, str]) -> dict[str, Version]:
     """A post-release is the same code."""
-    names = (matrix.distributions[name].name if name in matrix.distributions else name for name in stack)
+    names = (matrix.library_of(name) for name in stack)
     return {name: Version(Version(version).base_version) for name, version in zip(names, stack.values())}
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from torchmatrix.advice.changes import Change, step_of
+from torchmatrix.advice.changes import Change, moves_between
 from torchmatrix.base.wording import count
 from torchmatrix.cli.printing import say, say_line
 from torchmatrix.results.changes import Coverage, SetAside, Sweep
@@ -25,7 +25,7 @@ def say_changes(title: str, changes: Sequence[Change], verbose: bool, with_steps
     for change in changes if verbose else changes[:_MOST_SHOWN]:
         side = f", which {change.wrong_side} has" if change.old else ""
         known = f"Known issue: {change.known_issue}{side}." if change.known_issue else "No known issue explains it."
-        step = f"[{step_of(change.old, change.new).partition(', with')[0]}] " if with_steps else ""
+        step = f"[{moves_between(change.old, change.new)}] " if with_steps else ""
         say(f"{step}{change.what.rstrip('.')}. {known}", 2, "- ")
         for line in ["", *change.script.splitlines(), ""] if verbose else ():
             say_line(line, 6)

@@ -156,6 +156,10 @@ class Matrix:
             raise BadInput(f"No [[python]] rule in matrix.toml fits torch {versions['torch']}. Add one.")
         return Cell(python, versions["torch"], libraries)
 
+    def library_of(self, name: str) -> str:
+        """The one name of a package's library. Of another package, its own."""
+        return self.distributions[name].name if name in self.distributions else name
+
     def names_of(self, name: str) -> list[str]:
         """A package's own name, and then the others that its library is published as."""
         library = self.distributions.get(name)

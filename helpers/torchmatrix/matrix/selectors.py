@@ -142,7 +142,7 @@ def _range(text: str) -> SpecifierSet:
 
 
 def _latest(matrix: Matrix, name: str) -> Version:
-    name = matrix.distributions[name].name if name in matrix.distributions else name
+    name = matrix.library_of(name)
     return max((Version(cell.versions[name]) for cell in matrix.cells if name in cell.versions), default=Version("1.0"))
 
 

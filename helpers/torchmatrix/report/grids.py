@@ -144,7 +144,7 @@ class Report:
         return met
 
     def library_of(self, name: str) -> str:
-        return _library_of(self.matrix, name)
+        return self.matrix.library_of(name)
 
     def recommended(self, grid: Grid, torch: str) -> Recommendation | None:
         """What `torchmatrix recommend` gives for this torch and the grid's library."""
@@ -226,10 +226,6 @@ def key_of(stack: Mapping[str, str], matrix: Matrix) -> Key:
     return tuple((name, stack[name]) for name in names if name in stack)
 
 
-def _library_of(matrix: Matrix, name: str) -> str:
-    return matrix.distributions[name].name if name in matrix.distributions else name
-
-
 def _runs(archive: Archive, results: Sequence[Result]) -> dict[Key, list[SquareRun]]:
     matrix = archive.matrix
     pythons = {key_of(cell.stack, matrix): cell.python for cell in matrix.locked_cells}
@@ -242,7 +238,7 @@ def _runs(archive: Archive, results: Sequence[Result]) -> dict[Key, list[SquareR
         return advisers(cell.measured.hardware, feature).answer_for(cell)
 
     def suite_of(cell: Examination) -> frozenset[str]:
-        return frozenset(_library_of(matrix, name) for name in cell.result.stack)
+        return frozenset(matrix.library_of(name) for name in cell.result.stack)
 
     by_size = sorted(cells, key=lambda cell: (not cell.result.is_contributed, len(cell.measured.scenarios)))
     sizes = {suite_of(cell): len(cell.measured.scenarios) for cell in by_size}

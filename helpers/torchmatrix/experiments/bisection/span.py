@@ -42,7 +42,7 @@ def parse_span(matrix: Matrix, words: Sequence[str]) -> Span:
         raise BadInput(f"Give the older release first: {package}={last}..{first}.")
     held = [newest_version(matrix, word) for word in words if word not in ranges]
     names = [package, *(name for name, _ in held)]
-    libraries = [matrix.distributions[name].name if name in matrix.distributions else name for name in names]
+    libraries = [matrix.library_of(name) for name in names]
     if twice := [name for name in libraries if libraries.count(name) > 1]:
         raise BadInput(f"{twice[0]} is given twice. Give each package once, under one name.")
     if "torch" not in names:

@@ -123,7 +123,7 @@ def _selected(matrix: Matrix, text: str) -> dict[str, str]:
     except ValueError:
         words = []
     pairs = [newest_version(matrix, word) for word in words]
-    libraries = [matrix.distributions[name].name if name in matrix.distributions else name for name, _ in pairs]
+    libraries = [matrix.library_of(name) for name, _ in pairs]
     if not pairs or len(set(libraries)) < len(libraries):
         raise BadInput(f"{text!r} is not a side. Name each package once, as in 'torch=2.1 lightning=2.2'.")
     return dict(pairs)
