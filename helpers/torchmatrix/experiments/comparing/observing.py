@@ -49,6 +49,7 @@ def seen_of(matrix: Matrix, asked: str, record: TrainingRecord) -> SideSeen:
         asked=asked,
         imported={name: imported[name] for name in ("python", "torch", *matrix.distributions) if name in imported},
         steps=trace.length,
+        stopped=bool(trace.stopped),
         ranks=len(trace.ranks or trace.outputs),
         device=record.device,
         step_seconds=statistics.median(seconds) if seconds and is_real else None,

@@ -31,6 +31,7 @@ class SideSeen:
     asked: str  # as the user wrote it
     imported: Mapping[str, str] = field(default_factory=dict)  # Python, torch and the libraries
     steps: int = 0
+    stopped: bool = False  # after those steps, by compare
     ranks: int = 0
     device: str = ""  # "CPU", "simulated GPU", or a GPU's name
     step_seconds: float | None = None  # the median, without the recorder

@@ -93,7 +93,9 @@ def about_side(side: SideSeen) -> list[str]:
     """What it is, what it imported, and what it cost."""
     if not side.imported:
         return [side.asked]
-    place = f"{count(side.steps, 'step')} on {count(side.ranks, 'rank')} ({side.device})"
+    place = (
+        f"{'stopped after ' * side.stopped}{count(side.steps, 'step')} on {count(side.ranks, 'rank')} ({side.device})"
+    )
     time = f"{side.step_seconds * 1000:,.1f} ms a step" if side.step_seconds is not None else ""
     memory = f"peak memory {side.peak_memory / 1e6:,.0f} MB" if side.peak_memory else ""
     on_gpu = f"{side.peak_gpu_memory / 1e6:,.0f} MB on the GPU" if side.peak_gpu_memory else ""
