@@ -93,7 +93,7 @@ class Mend:
     basis: Basis  # of the verdict that the stack then works
     leaves: tuple[str, ...] = ()  # the problems that only their workaround mends, by known issue
     holds: tuple[str, ...] = ()  # the pins that the command adds to the changes, so that pip moves nothing else
-    removes: tuple[str, ...] = ()  # the packages whose own lines must first leave the file
+    removes: tuple[str, ...] = ()  # the lines that must first leave the file, each by its package, or else by its place
 
 
 @dataclass(frozen=True)

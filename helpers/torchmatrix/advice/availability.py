@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
 
 from packaging.utils import canonicalize_version
 
 from torchmatrix.base.errors import BadInput
+from torchmatrix.base.wording import count
 from torchmatrix.catalogue.register import AlikeReleases, BuildError, load_register
 from torchmatrix.catalogue.releases import version_of
 from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.judge.verdicts import Flaw
-from torchmatrix.readers.listing import CONDA_ENVIRONMENT, FROZEN, REQUIREMENTS, Entry
+from torchmatrix.readers.listing import CONDA_ENVIRONMENT, REQUIREMENTS, Entry
 from torchmatrix.readers.stack import Stack, applies
 
 _ON_PYTORCHS_INDEX = ("torch", "pytorch-triton", "triton", "nvidia-", "xformers")
 _WITH_AN_OLD_SETUPTOOLS = ("3.6", "3.7", "3.8")  # no release that has dropped pkg_resources runs on them
-_MOST_NAMED = 3
+_MOST_NAMED, _MOST_PLACES = 3, 200
 # What happens, why, and the way round it.
 _BUILD_ERRORS = {
     BuildError.NEEDS_TORCH: (
@@ -49,11 +49,11 @@ class Availability:
 
     def __init__(self, stack: Stack, subjects: Collection[str], catalogued: Collection[str]) -> None:
         listing, register = stack.listing, load_register()
-        named = "requirements" in Path(listing.source).name.lower()
-        for_pip = listing.kind in (REQUIREMENTS, CONDA_ENVIRONMENT) or (listing.kind == FROZEN and named)
+        for_pip = listing.kind in (REQUIREMENTS, CONDA_ENVIRONMENT) or listing.is_kept_for_pip
         lines = [each for each in listing.entries if for_pip and not each.by_conda and not each.constraint]
         elsewhere: tuple[str, ...] = ("",) if any("pytorch.org" not in each for each in listing.indexes) else ()
         elsewhere += _ON_PYTORCHS_INDEX if listing.indexes else ()
+        self._garbled = listing.garbled if listing.is_kept_for_pip else []
         self._faulty = [each for each in lines if each.fault]
         self._catalogued, self._by_pip_alone = catalogued, listing.kind != CONDA_ENVIRONMENT
         self._lines = [
@@ -69,6 +69,13 @@ class Availability:
         return [python for python in pythons if lacks[python] == min(lacks.values())]
 
     def problems(self, python: str) -> Iterator[Flaw]:
+        if self._garbled:
+            title = f"pip refuses {count(len(self._garbled), 'line')} that it cannot read as a requirement"
+            yield Flaw(
+                title, "", "Give each package a line of its own, and start others with #.", where=_places(self._garbled)
+            )
+        if twice := self._given_twice(python):
+            yield _flaw(f"The file asks for {_named(twice)}, so pip refuses it", "", "Keep one line for each.", twice)
         if faulty := [each for each in self._faulty if _holds(each, python)]:
             title = f"pip refuses the line for {_named(faulty)}"
             yield _flaw(title, faulty[0].fault, "Give a version that PyPI has, or remove the line.", faulty)
@@ -97,6 +104,13 @@ class Availability:
 
     def _outside_the_catalogue(self, python: str) -> Iterator[tuple[Entry, Sequence[AlikeReleases]]]:
         return ((each, own) for each, own in self._on(python) if own and each.name not in self._catalogued)
+
+    def _given_twice(self, python: str) -> list[Entry]:
+        """The resolver finds this for the catalogue's packages."""
+        pins: dict[str, dict[str, Entry]] = {}
+        for each, _ in self._outside_the_catalogue(python):
+            pins.setdefault(each.name, {}).update({pin: each} if (pin := _pin_of(each)) else {})
+        return [each for own in pins.values() if len(own) > 1 for each in own.values()]
 
     def _unserved(self, python: str) -> list[Entry]:
         lines = self._outside_the_catalogue(python)
@@ -143,6 +157,8 @@ def _named(entries: Sequence[Entry]) -> str:
 def _flaw(title: str, cause: str, workaround: str, entries: Sequence[Entry]) -> Flaw:
     misnamed = load_settings().misnamed
     meant = (f" List {misnamed[each.name]} in place of {each.name}." for each in entries if each.name in misnamed)
-    return Flaw(
-        title, cause, workaround + "".join(meant), where=tuple(each.where.replace(", line ", ":") for each in entries)
-    )
+    return Flaw(title, cause, workaround + "".join(meant), where=_places([each.where for each in entries]))
+
+
+def _places(lines: Sequence[str]) -> tuple[str, ...]:
+    return tuple(each.replace(", line ", ":") for each in lines[:_MOST_PLACES])

@@ -45,7 +45,10 @@ class Installer:
         listing = stack.listing
         self.stack, self.catalogue, self._listing = stack, catalogue, listing
         # `pip freeze` leaves out pip and setuptools. A list that has pip is of a whole environment.
-        self.fresh = not stack.resolved or (listing.kind == FROZEN and "pip" not in listing.seen)
+        self.fresh = (
+            not stack.resolved or listing.is_kept_for_pip or (listing.kind == FROZEN and "pip" not in listing.seen)
+        )
+        self._is_installed = stack.resolved and not listing.is_kept_for_pip  # so no conflict among its pins stops it
         partial = listing.kind in (REPORT, INSTALL_LOG) or "typing-extensions" not in listing.seen
         self.whole = stack.complete or (not self.fresh and not partial)
         self.strangers = listing.seen - {*catalogue.names} - _NO_PACKAGE
@@ -71,7 +74,7 @@ class Installer:
         unknown = {*missing, *(each.name for each in entries if each.from_source and each.name not in changes)}
         unknown |= {name for name in self._listing.in_the_image if not asked.get(name)}
         unknown |= set() if self.fresh else {*self.catalogue.names} - {*asked}
-        together = [name for name in asked if self.stack.resolved and is_exact(asked[name]) and name not in changes]
+        together = [name for name in asked if self._is_installed and is_exact(asked[name]) and name not in changes]
         lenient = not self.fresh or self.old_pip or python in OLD_PIP
         not_by_pip = {each.name for each in entries if each.by_conda or lenient}
         limits = self._ranges([each for each in entries if each.constraint])
@@ -163,7 +166,7 @@ class Installer:
         exact = [clause[2:] for clause in clauses if clause.startswith("==") and "*" not in clause]
         wanted = ",".join(dict.fromkeys(clauses))
         # A list of what is installed may show two copies. The first is the one that Python finds.
-        return exact[0] if exact and (self.stack.resolved or admits(wanted, exact[0])) else wanted
+        return exact[0] if exact and (self._is_installed or admits(wanted, exact[0])) else wanted
 
     def _is_catalogued(self, name: str, wanted: str) -> bool:
         """A range that nothing can meet is the resolver's to report."""

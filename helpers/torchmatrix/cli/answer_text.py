@@ -133,7 +133,7 @@ def _mend(answer: Answer) -> Section:
     lead = "The smallest mend" if answer.problems else "The nearest stack that works"
     leaves = f", which leaves {count(len(mend.leaves), 'problem')} to a workaround" if mend.leaves else ""
     changes = f": {', '.join(mend.changes)}" if mend.holds else ""
-    changes += f". First remove the file's lines for {', '.join(mend.removes)}" if mend.removes else ""
+    changes += f". First remove from the file: {'; '.join(mend.removes)}" if mend.removes else ""
     return Section(f"{lead} ({mend.basis}){leaves}{changes}", [command_lines(mend.command)])
 
 

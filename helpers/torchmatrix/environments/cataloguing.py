@@ -64,7 +64,7 @@ def best_file(release: Release) -> File | None:
     return next(wheels, None) or next((file for file in release.files if not file.name.endswith(".whl")), None)
 
 
-def pythons_with_a_wheel(release: Release) -> set[str]:
+def _pythons_with_a_wheel(release: Release) -> set[str]:
     return {python for file in release.files for python in _pythons_of(file)}
 
 
@@ -87,7 +87,7 @@ def _tags_of(name: str) -> Collection[Tag]:
 
 
 def described(release: Release, requires: Sequence[str], refused: bool, build: str) -> Metadata:
-    served = pythons_with_a_wheel(release)
+    served = _pythons_with_a_wheel(release)
     wheels = [file.name for file in release.files if file.name.endswith(".whl")]
     marks = {
         "yanked": release.yanked,

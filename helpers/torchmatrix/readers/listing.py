@@ -79,6 +79,14 @@ class Listing:
     step: int = 0  # that is being read
     replaced: list[Entry] = field(default_factory=list)  # the torch of an earlier step, where a later one pins another
     without_glibc: str = ""  # the place that chooses such a system
+    garbled: list[str] = field(
+        default_factory=list
+    )  # the places of lines that are no requirement, and were passed over
+
+    @property
+    def is_kept_for_pip(self) -> bool:
+        """By its name. The same lines under another may tell of what is installed already, or be pasted with prose."""
+        return self.kind in (REQUIREMENTS, FROZEN) and "requirements" in Path(self.source).name.lower()
 
     @property
     def main_entries(self) -> list[Entry]:

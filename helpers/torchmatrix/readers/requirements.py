@@ -111,8 +111,10 @@ class RequirementsReader:
             self._read_link(line, where, written)
         elif (start := re.match(rf"({NAME}) ?(\[|[<>=!~^]=?[ =<>]*[\w.])", line)) and listing.matters(start[1]):
             raise BadInput(f"{where} is not a valid requirement. Write it as {start[1]}==1.2.3, alone on its line.")
-        elif _COMMAND.fullmatch(line) and any(map(listing.matters, re.findall(NAME, line))):
-            listing.notes.append(f"{where} is a command, and was not read.")
+        else:
+            listing.garbled.append(where)
+            if _COMMAND.fullmatch(line) and any(map(listing.matters, re.findall(NAME, line))):
+                listing.notes.append(f"{where} is a command, and was not read.")
 
     def _read_link(self, text: str, where: str, written: str, name: str = "") -> None:
         """A wheel's or an archive's name gives its version. A repository or a folder gives none."""

@@ -24,13 +24,16 @@ def check(ask, text, *options, name="requirements.txt"):
         ("torch-scatter==2.1.2", "pip cannot build torch-scatter"),
         ("gym==0.21.0", "pip cannot build gym"),
         ("sklearn", "placeholder"),
+        ("For parsing the data:", "cannot read as a requirement"),
+        ("scipy matplotlib", "cannot read as a requirement"),
+        ("addict==2.3.0\naddict==2.4.0", "asks for addict==2.3.0, addict==2.4.0"),
     ],
 )
 def test_a_line_that_pip_cannot_install_breaks_the_file(ask, line, words):
     answer = check(ask, TORCH + line)
 
     assert (answer.verdict, answer.basis) == ("broken", "expected")
-    assert words in answer.problems[0]["title"] and answer.problems[0]["where"] == ["requirements.txt:2"]
+    assert words in answer.problems[0]["title"] and answer.problems[0]["where"][0] == "requirements.txt:2"
 
 
 @pytest.mark.parametrize(
@@ -56,6 +59,14 @@ def test_a_freeze_is_held_against_pypi_only_where_it_is_kept_as_requirements(ask
         "broken",
         "works",
     ]
+
+
+@pytest.mark.parametrize("pins", ["pyyaml==6.0\npyyaml==6.0.2", "numpy==2.1.3\nscipy==1.11.4"])
+def test_a_freeze_that_is_kept_as_requirements_must_resolve(ask, pins):
+    frozen = f"{TORCH}pip==24.0\ntyping_extensions==4.12.2\n{pins}"
+
+    assert "pip refuses" in check(ask, frozen).problems[0]["title"]
+    assert check(ask, frozen, name="freeze.txt").verdict == "works"
 
 
 def test_condas_own_packages_are_not_looked_for_on_pypi(ask):

@@ -163,16 +163,18 @@ def test_the_python_is_one_for_which_the_pins_have_wheels():
     allowed, pure, old = ["3.11", "3.10", "3.8"], "py3-none-any", "cp38-cp38-manylinux1_x86_64"
     assert dating.python_of("2022-06-01", allowed, releases(pure=pure)) == "3.10"
     assert dating.python_of("2022-06-01", allowed, releases(pure=pure, old=old)) == "3.8"
+    late = {"late==1": [Release("1", False, None, (File(f"late-1-{pure}.whl", "", python=">=3.11"),))]}
+    assert dating.python_of("2022-06-01", allowed, late) == "3.11"
 
 
 def test_the_lines_of_a_whole_machines_freeze_are_all_mended_at_once(install):
     strangers = [f"of-the-system-{number}==1.0" for number in range(50)]
-    lines = ["torch==2.0.0", "paint==2022g", "quiet@file:///croot/quiet_1/work", *strangers]
+    lines = ["torch==2.0.0", "paint==2022g", "quiet@file:///croot/quiet_1/work", "_mutex==0.1", *strangers]
     answer = install(" ".join(lines), "import torch, paint, quiet")
 
     assert answer["status"] == 1 and "of-the-system-2==1.0, and 47 more" in answer["problems"][0]["title"]
     assert (answer["mend"]["changes"], answer["mend"]["leaves"]) == (["paint", "quiet"], [])
-    assert len(answer["mend"]["removes"]) == 52
+    assert len(answer["mend"]["removes"]) == 53 and answer["mend"]["removes"][-1].endswith("line 4")
 
 
 def test_a_modules_name_gives_way_to_its_packages(install):

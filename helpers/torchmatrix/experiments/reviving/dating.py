@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from torchmatrix.advice.installing import OLD_PIP
-from torchmatrix.environments.cataloguing import pythons_with_a_wheel
+from torchmatrix.environments.cataloguing import described
 from torchmatrix.environments.releases import Release
 
 # When most packages, torch among them, first had wheels for each.
@@ -30,12 +30,16 @@ def days_of(file: Path | None, releases: Mapping[str, Sequence[Release]]) -> lis
 
 
 def python_of(day: str, allowed: Sequence[str], releases: Mapping[str, Sequence[Release]]) -> str:
-    """The first of those allowed for which the most pins have wheels, and then that was in use that day."""
-    served = [pythons_with_a_wheel(own[0]) for line, own in releases.items() if own and "==" in line]
+    """The first of those allowed that the most pins run on, then have wheels for, and that was in use that day."""
+    pins = [described(own[0], (), False, "") for line, own in releases.items() if own and "==" in line]
 
-    def unlikeliness(python: str) -> tuple[bool, int, bool]:
+    def unlikeliness(python: str) -> tuple[bool, int, int, bool]:
         in_use = python == "3.8" or _IN_USE_FROM.get(python, "never") <= day
-        return python in OLD_PIP, sum(python not in each for each in served), not in_use
+        unserved, unbuilt = (
+            sum(not each.serves(python) for each in pins),
+            sum(not each.has_wheel(python) for each in pins),
+        )
+        return python in OLD_PIP, unserved, unbuilt, not in_use
 
     return min(allowed, key=unlikeliness)
 

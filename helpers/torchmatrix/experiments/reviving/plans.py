@@ -94,6 +94,7 @@ def plan_for(session: Session, whole: WholeList, python: str, torch: str, index:
     lacking = {line: other for line, other in index.nearest.items() if line in asked}
     more = f", and {len(lacking) - 3} more" if len(lacking) > 3 else ""
     refusal = f"The index has no {', '.join([*lacking][:3])}{more}" if lacking else next(iter(faults.values()), "")
+    refusal = refusal or next((f"{place} is no requirement" for place in whole.garbled), "")
     repairs = {name: name for name in faults if name in map(name_of, asked)}
     repairs |= {name_of(line): other for line, other in lacking.items()}
     stand_ins = _stand_ins(session.resolver, whole, python)

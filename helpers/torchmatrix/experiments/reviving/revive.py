@@ -144,4 +144,4 @@ def _as_a_mend(forecaster: Forecaster, mended: Attempt, expected: Answer, whole:
     leaves += tuple(f"The source imports {name}" for name in lines if name.replace("-", "_") in mended.absent)
     basis = Basis.EXPECTED if forecaster.adviser.question.gpu or forecaster.stack.gpu else Basis.MEASURED
     stack = subjects_of(forecaster.adviser.matrix, mended.versions)
-    return Mend(changes, command, stack, basis, leaves, removes=tuple(lines))
+    return Mend(changes, command, stack, basis, leaves, removes=(*lines, *whole.garbled))
