@@ -123,7 +123,7 @@ class RequirementsReader:
         last = urllib.parse.unquote(address.partition("?")[0].rstrip("/").rpartition("/")[2]).partition("[")[0]
         archive = _ARCHIVE.fullmatch(last[:300])
         # conda's packages name the folder that they were built in, and torch's wheels are on an index too.
-        built_elsewhere = address.startswith("file://") and not os.path.exists(written.partition("file://")[2])
+        built_elsewhere = address.startswith("file://") and _is_missing(written.partition("file://")[2])
         fault = f"{where} points to a folder that is not here, as `pip freeze` does under conda." * built_elsewhere
         if self._listing.everything and not (archive and (archive[3] or archive[1].startswith("torch"))):
             self._listing.add(name if built_elsewhere else "", "", where, marker, fault=fault)
@@ -140,6 +140,12 @@ class RequirementsReader:
         repository = re.match(rf"git\+.*?/({NAME}?)(?:\.git)?/?(?:@[^:]*)?$", address[:500])
         name = name or (egg[1] if egg else index_name(repository[1]) if repository else "")
         self._listing.add(name, "", where, marker, from_source=True, fault=fault)
+
+
+def _is_missing(after_the_scheme: str) -> bool:
+    """Of a file:// link. pip fills in a ${VARIABLE}, so that one may be there."""
+    path = urllib.parse.unquote(re.split(r"#| ?; ", after_the_scheme)[0]).removeprefix("localhost")
+    return "${" not in path and not os.path.exists(path)
 
 
 def read_requirements(listing: Listing, text: str) -> None:

@@ -44,6 +44,8 @@ def test_a_line_that_pip_cannot_install_breaks_the_file(ask, line, words):
         "addict==2.4",
         "addict==99.0",  # perhaps newer than the register
         "a-private-package==1.0",
+        "addict @ file:///${PROJECT_ROOT}/addict",
+        "addict @ file:///usr#egg=addict",
         'pywin32; sys_platform == "win32"',
         "--extra-index-url https://packages.example.com/simple\nrospy==1.16.0",
         "-f https://data.example.com/whl/torch-2.5.1.html\ntorch-scatter==2.1.2",
