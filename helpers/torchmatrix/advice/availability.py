@@ -95,7 +95,8 @@ class Availability:
             yield f"{_named(compiled)} has no wheel for Python {python}. pip would compile it, which often fails."
         if unbuilt := [each for error in BuildError for each in self._unbuilt(python, error)]:
             yield f"{_named(unbuilt)} has no wheel, and only a pip before 25.3 builds it among conda's packages."
-        of_torch = ((each, own[0]) for each, own in self._on(python) if own and each.name.startswith("torch"))
+        compiled_for_torch = load_settings().built_for_torch
+        of_torch = ((each, own[0]) for each, own in self._on(python) if own and each.name in compiled_for_torch)
         if yanked := [each for each, release in of_torch if _pin_of(each) and "yanked" in release.marks]:
             yield f"{_named(yanked)} was withdrawn from PyPI. Some such releases ask for a torch that PyPI never had."
 

@@ -105,7 +105,8 @@ class Expecter:
         if part is None:
             below, above = (self._on_another_torch(pair, python, step) for step in (-1, 1))
             # A cell on one side alone speaks only for a torch that the library declares, and that probes surround.
-            enclosed = (below and above) or self._is_declared_and_probed(pair)
+            on_a_cpu = Hardware.CPU in self._question.hardware  # as the probes ran
+            enclosed = (below and above) or (on_a_cpu and self._is_declared_and_probed(pair))
             part = self._told_by([*below, *above], pair, python, Ground.TORCHES)
             part = part if part and (enclosed or part.problems) else self._from_probes(pair, bool(exact))
         return dataclasses.replace(part, exact=exact) if part else self.measured(pair, exact)

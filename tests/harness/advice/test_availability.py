@@ -87,6 +87,11 @@ def test_the_python_is_one_on_which_the_other_pins_have_wheels(ask):
     assert check(ask, old, "--python=3.11").verdict != "works"
 
 
+def test_a_withdrawn_torchvision_is_a_doubt_and_another_withdrawn_release_is_not(ask):
+    assert check(ask, "torch==2.0.0\nnumpy<2\ntorchvision==0.15.0").verdict == "unknown"
+    assert check(ask, f"{TORCH}torchmetrics==1.3.0\nsetuptools<81").verdict == "works"
+
+
 def test_the_mend_of_the_rest_says_what_it_leaves(ask):
     answer = check(ask, "torch==2.2.2\nnumpy\ncv2")
 

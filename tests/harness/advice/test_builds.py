@@ -122,9 +122,11 @@ def test_a_bare_gpu_option_still_asks_for_results_from_real_gpus(ask):
     for words in (
         ["check", "--gpu", "stack.txt"],
         ["check", "stack.txt", "--gpu"],
-        ["recommend", "--gpu", "lightning"],
+        ["recommend", "--gpu", "colossalai"],
     ):
         assert ask.json(*words).verdict == "unknown"
+    (ran,) = ask.json("recommend", "--gpu", "lightning").evidence
+    assert [each["hardware"] for each in ran["measured"]] == ["gpu-shared"]
 
 
 @pytest.mark.parametrize("option", [["--gpu", "Radeon VII"], ["--driver", "12.4"]])

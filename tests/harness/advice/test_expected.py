@@ -259,7 +259,7 @@ def test_a_package_that_came_along_and_is_never_imported_breaks_nothing(ask):
     [
         "torch==2.5.1 transformers==4.10.0",  # older than every cell and probe
         "torch==2.8.0 transformers==4.40.1 accelerate==0.31.0",  # in a series that has no cell
-        "torch==2.5.1 transformers==4.44.0.dev0",
+        "torch==2.5.1 transformers==4.44.0.dev0 --find-links=wheels",
         "torch==2.5.1 git+https://github.com/huggingface/transformers.git",
     ],
 )
