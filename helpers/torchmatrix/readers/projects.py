@@ -7,7 +7,7 @@ import dataclasses
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from packaging.dependency_groups import resolve_dependency_groups
@@ -22,6 +22,7 @@ from torchmatrix.readers.listing import LOCK, PROJECT, Listing
 from torchmatrix.readers.requirements import RequirementsReader
 
 _MOST_GROUPS = 200
+_LONGEST_CONDITION = 2000
 
 
 def read_json(listing: Listing, text: str) -> bool:
@@ -61,6 +62,7 @@ def read_toml(listing: Listing, text: str) -> None:
 def _read_lock(listing: Listing, packages: list[Any]) -> None:
     listing.kind, listing.resolved = LOCK, True
     names = Counter(canonicalize_name(_text(package, "name")) for package in packages)
+    needed_where = _conditions_of_dependencies(packages) if listing.everything else {}
     for number, package in sorted(enumerate(packages, 1), key=lambda each: _build_rank(each[1])):
         markers = _list(package, "resolution-markers") or list(_table(package, "markers").values())
         markers = markers or [_text(package, "markers") or _text(package, "marker")]
@@ -70,6 +72,9 @@ def _read_lock(listing: Listing, packages: list[Any]) -> None:
         name = canonicalize_name(_text(package, "name"))
         if _is_for_other_systems(package) and (listing.everything or names[name] > 1):
             continue
+        if listing.everything and "." in (_text(source, "editable"), _text(source, "virtual")):  # the project itself
+            continue
+        conditions = (_any_of(markers), _any_of(needed_where.get(name, ())))
         if _build_rank(package) and any(entry.name == name for entry in listing.entries):
             listing.notes += [f"The lock also has {name} {version[:40]}, for other hardware."] * listing.matters(name)
             continue
@@ -77,9 +82,23 @@ def _read_lock(listing: Listing, packages: list[Any]) -> None:
             _text(package, "name"),
             f"=={version}" if version else "",
             f"{listing.source}, package {number}",
-            " or ".join(f"({marker})" for marker in markers if marker),
+            " and ".join(f"({each})" for each in conditions if each),
             from_source=bool(origins & {"git", "vcs", "directory", "editable", "virtual"}),
         )
+
+
+def _conditions_of_dependencies(packages: list[Any]) -> dict[str, set[str]]:
+    """uv's lock marks the dependencies on a package, and not the package. Without those that any needs always."""
+    found: dict[str, set[str]] = {}
+    for package in packages:
+        groups = (*_table(package, "optional-dependencies").values(), *_table(package, "dev-dependencies").values())
+        for each in (each for group in (_list(package, "dependencies"), *groups) for each in _list(group)):
+            found.setdefault(canonicalize_name(_text(each, "name")), set()).add(_text(each, "marker"))
+    return {name: own for name, own in found.items() if "" not in own and sum(map(len, own)) < _LONGEST_CONDITION}
+
+
+def _any_of(markers: Iterable[str]) -> str:
+    return " or ".join(f"({marker})" for marker in sorted(markers) if marker)
 
 
 def _build_rank(package: Any) -> int:
@@ -88,7 +107,6 @@ def _build_rank(package: Any) -> int:
 
 
 def _is_for_other_systems(package: Any) -> bool:
-    """uv's lock marks the dependencies on such a package, and not the package."""
     files = [_text(each, "url") or _text(each, "file") for each in _list(package, "wheels") or _list(package, "files")]
     wheels = [name for name in files if name.endswith(".whl")]
     return bool(wheels) and all(re.search(r"-(win|macosx)[^-]*$", name) for name in wheels)

@@ -177,6 +177,24 @@ def test_the_lines_of_a_whole_machines_freeze_are_all_mended_at_once(install):
     assert len(answer["mend"]["removes"]) == 53 and answer["mend"]["removes"][-1].endswith("line 4")
 
 
+def test_a_lock_gives_what_this_python_needs_and_not_the_project_itself(install):
+    lock = """version = 1
+[[package]]
+name = "mine"
+version = "1.0"
+source = { editable = "." }
+dependencies = [{ name = "torch" }, { name = "hopeless", marker = "python_full_version >= '3.99'" }]
+[[package]]
+name = "torch"
+version = "2.0.0"
+[[package]]
+name = "hopeless"
+version = "1.0"
+"""
+    assert install(lock, file="uv.lock")["verdict"] == "works"
+    assert install(lock.replace("3.99", "3.6"), file="uv.lock")["verdict"] == "broken"
+
+
 def test_a_modules_name_gives_way_to_its_packages(install):
     answer = install("torch==2.0.0 yaml", "import torch")
 

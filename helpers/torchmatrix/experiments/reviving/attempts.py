@@ -43,7 +43,8 @@ torch.optim.AdamW([weight]).step()
 # What a package needs of the machine as it loads: a system library, a screen, a GPU, a toolkit or the network.
 _OF_THE_MACHINE = re.compile(
     r"\blib(?!torch|c10|cudart|cublas|cudnn|cusparse|nv)[\w+.-]+\.so[\d.]*: cannot open shared object|_?tkinter\b"
-    r"|cannot load library|library not found|DISPLAY|no NVIDIA driver|CUDA_HOME|libcuda\.so|0 active drivers"
+    r"|cannot load library|library not found|locate \w+ shared library|DISPLAY|no NVIDIA driver|CUDA_HOME"
+    r"|libcuda\.so|0 active drivers"
     r"|CUDA Setup failed|MuJoCo|JAVA_HOME|ffmpeg|Network is unreachable|name resolution"
     r"|Read-only file system|[Oo]ffline ?[Mm]ode"
 )
