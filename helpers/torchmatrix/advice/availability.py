@@ -26,6 +26,11 @@ _BUILD_ERRORS = {
         "There is no wheel. Its setup.py imports torch, and pip builds in an environment of its own, which has none.",
         "Take it out of the file, and install it last, with --no-build-isolation or from its makers' wheels.",
     ),
+    BuildError.NEEDS_PIP: (
+        "pip cannot build {}",
+        "There is no wheel. Its setup.py imports pip, which the environment of a build does not have.",
+        "Take it out of the file, and install it last, with --no-build-isolation.",
+    ),
     BuildError.NEEDS_PKG_RESOURCES: (
         "pip cannot build {}",
         "There is no wheel. Its setup.py imports pkg_resources, and pip builds with a setuptools that has dropped it.",

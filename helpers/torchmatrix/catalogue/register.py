@@ -19,6 +19,7 @@ class BuildError(Word):
     """Why pip cannot build a source archive today."""
 
     NEEDS_TORCH = "torch"
+    NEEDS_PIP = "pip"
     NEEDS_PKG_RESOURCES = "pkg_resources"
     OUTDATED_SETUP = "outdated-setup"
     PLACEHOLDER = "placeholder"

@@ -22,11 +22,12 @@ from torchmatrix.environments.scratch import scratch_folder
 # Only these are the same on every machine.
 _BUILD_ERRORS = {
     BuildError.NEEDS_TORCH: r"No module named 'torch'",
+    BuildError.NEEDS_PIP: r"No module named 'pip'",
     BuildError.NEEDS_PKG_RESOURCES: r"No module named 'pkg_resources'",
     BuildError.OUTDATED_SETUP: r"error in \S+ setup command",
     BuildError.PLACEHOLDER: r"(?i)install the \S+ package|package (named for PyTorch|is deprecated|has been removed)",
 }
-_ALSO_OF_OLDER_RELEASES = (BuildError.NEEDS_TORCH, BuildError.NEEDS_PKG_RESOURCES)
+_ALSO_OF_OLDER_RELEASES = (BuildError.NEEDS_TORCH, BuildError.NEEDS_PIP, BuildError.NEEDS_PKG_RESOURCES)
 
 
 def refresh_register(names: Collection[str], builds: Sequence[str], cache: Cache) -> None:

@@ -195,6 +195,18 @@ version = "1.0"
     assert install(lock.replace("3.99", "3.6"), file="uv.lock")["verdict"] == "broken"
 
 
+@pytest.mark.parametrize(
+    ("error", "python"),
+    [
+        ("ImportError: cannot import name 'Mapping' from 'collections' (/usr/lib/collections/__init__.py)", "3.9"),
+        ("ModuleNotFoundError: No module named 'imp'", "3.11"),
+        ("ModuleNotFoundError: No module named 'impala'", ""),
+    ],
+)
+def test_an_error_tells_of_the_last_python_that_had_what_it_misses(error, python):
+    assert dating.python_before([error]) == python
+
+
 def test_a_modules_name_gives_way_to_its_packages(install):
     answer = install("torch==2.0.0 yaml", "import torch")
 

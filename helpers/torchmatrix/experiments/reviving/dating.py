@@ -6,7 +6,7 @@ import contextlib
 import datetime
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from torchmatrix.advice.installing import OLD_PIP
@@ -15,6 +15,12 @@ from torchmatrix.environments.releases import Release
 
 # When most packages, torch among them, first had wheels for each.
 _IN_USE_FROM = {"3.9": "2021-03", "3.10": "2022-04", "3.11": "2023-04", "3.12": "2024-02", "3.13": "2025-02"}
+_REMOVED_AFTER = {
+    "3.9": r"from 'collections' |module 'collections' has no attribute",
+    "3.10": r"mutable default <class|getargspec",
+    "3.11": r"No module named '(imp|asyncore|smtpd)'|ImpImporter",
+    "3.12": r"No module named '(cgi|imghdr|audioop|pipes|crypt|lib2to3)'",
+}
 
 
 def days_of(file: Path | None, releases: Mapping[str, Sequence[Release]]) -> list[str]:
@@ -42,6 +48,12 @@ def python_of(day: str, allowed: Sequence[str], releases: Mapping[str, Sequence[
         return python in OLD_PIP, unserved, unbuilt, not in_use
 
     return min(allowed, key=unlikeliness)
+
+
+def python_before(errors: Iterable[str]) -> str:
+    """The last Python that had what one of these errors misses. Empty where none is about Python itself."""
+    said = "\n".join(errors)
+    return next((python for python, words in _REMOVED_AFTER.items() if re.search(words, said)), "")
 
 
 def _last_commit(file: Path) -> datetime.date | None:

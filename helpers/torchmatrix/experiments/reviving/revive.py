@@ -18,7 +18,7 @@ from torchmatrix.experiments.additions import name_of
 from torchmatrix.experiments.reviving.answering import answer_for, mends_of_the_rest
 from torchmatrix.experiments.reviving.asking import ask_the_index
 from torchmatrix.experiments.reviving.attempts import INSTALL, Attempt, Attempter, distinct
-from torchmatrix.experiments.reviving.dating import days_of, python_of
+from torchmatrix.experiments.reviving.dating import days_of, python_before, python_of
 from torchmatrix.experiments.reviving.loosening import loosened
 from torchmatrix.experiments.reviving.narrowing import is_better, narrow
 from torchmatrix.experiments.reviving.plans import plan_for
@@ -55,6 +55,12 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
             raise MachineFault(f"{file} names an index that --install does not use. Configure it for pip or uv.")
         try:
             mended, day = _search(forecaster, attempter, today, days, expected)
+            if (older := python_before((mended or today).failures.values())) in forecaster.installer.pythons:
+                other = attempter.following(plan_for(session, whole, older, torch, index))
+                found, its_day = _search(forecaster, other, there := other.attempt(), days, expected)
+                if not (found or there).failures:
+                    mended, day = found or there, its_day
+                    notes.append(f"The mend needs Python {older}.")
         except MachineFault as fault:
             mended, day = None, ""
             notes.append(f"The search for a mend was cut short: {' '.join(str(fault).split())}")
@@ -62,7 +68,9 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
     if mended:
         notes += [f"{step.title} still fails with the mend." for step in distinct(mended.failures)]
         notes += [f"The mend goes back to versions that the file gave on {day}."] if day else []
-        if last := [name for name in mended.plan.changed if name not in mended.versions and _builds_on_torch(name)]:
+        if last := [
+            name for name in mended.plan.changed if name not in mended.versions and _builds_only_in_place(name)
+        ]:
             notes.append(f"Install {', '.join(last)} afterwards, with --no-build-isolation. That was not tried.")
         mend = _as_a_mend(forecaster, mended, expected, whole)
     if not whole.is_pips_alone:
@@ -74,10 +82,10 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
     return dataclasses.replace(answer, mend=mend, notes=(*notes, *answer.notes))
 
 
-def _builds_on_torch(name: str) -> bool:
+def _builds_only_in_place(name: str) -> bool:
     register = load_register()
     releases = register.releases(name) if name in register.packages else ()
-    return any(each.build_error is BuildError.NEEDS_TORCH for each in releases)
+    return any(each.build_error in (BuildError.NEEDS_TORCH, BuildError.NEEDS_PIP) for each in releases)
 
 
 def _search(
