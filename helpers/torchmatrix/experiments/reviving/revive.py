@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -105,7 +106,8 @@ def _search(
 
 def _mended(attempter: Attempter, today: Attempt, days: Sequence[str], expected: Answer) -> tuple[Attempt | None, str]:
     """With the day from which its pins are. The catalogue's own mend is tried first, unless it changes a line."""
-    if attempter.plan.refusal:
+    unbuilt = re.search(r"Failed to build `(\S+)`", today.failures.get(INSTALL, ""))
+    if attempter.plan.refusal or (unbuilt and unbuilt[1] in attempter.plan.requirements):  # no added pin helps
         return None, ""
     changes = _of_pypi(expected.mend) if expected.mend else []
     found: list[tuple[Attempt, str]] = []
