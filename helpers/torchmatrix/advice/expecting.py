@@ -93,6 +93,7 @@ class Expecter:
         result, hardware = cell.result, cell.measured.hardware
         return (
             not cell.measured.partial,
+            not any(cell.tally(name).not_run and not cell.tally(name).ran for name in self._question.features),
             result.python == self._question.python,
             bool(result.departures) and any(is_exact(packages.get(name, "")) for name in result.packages),
             hardware is Hardware.CPU,

@@ -125,7 +125,8 @@ def test_a_bare_gpu_option_still_asks_for_results_from_real_gpus(ask):
         ["recommend", "--gpu", "colossalai"],
     ):
         assert ask.json(*words).verdict == "unknown"
-    (ran,) = ask.json("recommend", "--gpu", "lightning").evidence
+    # One GPU alone ran later, and could not run DDP.
+    (ran,) = ask.json("recommend", "--gpu", "--feature=ddp", "lightning").evidence
     assert [each["hardware"] for each in ran["measured"]] == ["gpu-shared"]
 
 
