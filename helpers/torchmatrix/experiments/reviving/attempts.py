@@ -113,6 +113,10 @@ class Attempter:
                 self._made[key] = self._try(plan, tuple(pins))
             except Uninstallable as failure:
                 self._made[key] = Attempt(plan, tuple(pins), failures={INSTALL: str(failure)})
+            except MachineFault as fault:  # a mend that this machine cannot build is passed over, and blames nothing
+                if not (pins or plan.changed) or "Failed to build" not in str(fault):
+                    raise
+                self._made[key] = Attempt(plan, tuple(pins), failures={INSTALL: str(fault)})
         return self._made[key]
 
     def _try(self, plan: InstallPlan, pins: tuple[str, ...]) -> Attempt:

@@ -15,8 +15,8 @@ _MOST_ATTEMPTS = 40  # most end in the resolver, within seconds
 _NAMED = re.compile(r"`([\w.-]+)[=`]|([\w.-]+)(?:\[[^\]]*\])?[=<>]=?\d")  # in uv's complaint, the culprit first
 
 
-def loosened(attempter: Attempter) -> Attempter | None:
-    """For the file with other lines, if it then installs. torch's line stays."""
+def loosened(attempter: Attempter) -> Attempter:
+    """For the file with other lines, until it installs or none of its own is in the way. torch's line stays."""
     attempter = attempter.following(attempter.plan.repaired()) if attempter.plan.refusal else attempter
     for _ in range(_MOST_ATTEMPTS):
         if not (error := attempter.attempt().failures.get(INSTALL)):
@@ -27,9 +27,9 @@ def loosened(attempter: Attempter) -> Attempter | None:
         listed = {name_of(text): text for text in attempter.plan.requirements if name_of(text) != "torch"}
         named = (canonicalize_name("".join(each)) for each in _NAMED.findall(error))
         if not (culprit := next((name for name in named if name in listed), None)):
-            return None
+            break
         attempter = attempter.following(attempter.plan.with_line(culprit, _looser(listed[culprit])))
-    return None
+    return attempter
 
 
 def _looser(line: str) -> str:

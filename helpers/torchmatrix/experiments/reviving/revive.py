@@ -94,10 +94,10 @@ def _search(
 ) -> tuple[Attempt | None, str]:
     """Adds pins, or changes lines where no pin makes the file install. Then mends what no import shows."""
     mended, day = _mended(attempter, today, days, expected) if today.failures else (None, "")
-    if INSTALL in today.failures and not mended and (looser := loosened(attempter)):
+    if INSTALL in today.failures and not mended and (looser := loosened(attempter)) is not attempter:
         attempter, installed = looser, looser.attempt()
         mended, day = _mended(attempter, installed, days, expected) if installed.failures else (None, "")
-        mended = mended or installed
+        mended = mended or (None if INSTALL in installed.failures else installed)
     for mend in mends_of_the_rest(forecaster, so_far := mended or today, expected):
         if proof := _proof_of(mend, forecaster, attempter, so_far, expected):
             return proof, day if {*proof.pins} & {*so_far.pins} else ""
