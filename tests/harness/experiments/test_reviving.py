@@ -21,6 +21,10 @@ def __getattr__(name):
     if name.startswith("__"): raise AttributeError(name)
     return Anything()
 """
+FOR_NUMPY_1 = """
+from importlib.metadata import version
+if version("numpy") >= "2": raise ImportError("_ARRAY_API not found")
+"""
 # Each release: its day, its code and what it requires.
 RELEASES = {
     ("torch", "2.0.0"): (THEN, TORCH, []),
@@ -43,6 +47,7 @@ RELEASES = {
     ("early", "1.0"): (THEN, "from hub import download", ["hub"]),
     ("early", "2.0"): (NOW, "", ["hub"]),
     ("pyyaml", "6.0"): (THEN, "", []),
+    ("native", "1.0"): (THEN, FOR_NUMPY_1, ["numpy"]),
     ("hopeless", "1.0"): (THEN, "import os; os.abort()", []),
 }
 
@@ -205,6 +210,10 @@ version = "1.0"
 )
 def test_an_error_tells_of_the_last_python_that_had_what_it_misses(error, python):
     assert dating.python_before([error]) == python
+
+
+def test_a_file_with_no_date_gets_the_pin_that_its_errors_cause_names(install):
+    assert install("torch native")["mend"]["changes"] == ["numpy<2"]
 
 
 def test_a_modules_name_gives_way_to_its_packages(install):

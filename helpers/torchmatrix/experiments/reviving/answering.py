@@ -11,6 +11,7 @@ from torchmatrix.advice.builds import OF_THE_GPU
 from torchmatrix.advice.check import check, without_a_mend
 from torchmatrix.advice.explain import explain
 from torchmatrix.advice.outlook import Forecaster
+from torchmatrix.catalogue.hazards import load_hazards
 from torchmatrix.experiments.reviving.attempts import TRAINING, Attempt, distinct
 from torchmatrix.judge.verdicts import Applies, Basis, Flaw, Verdict
 from torchmatrix.readers.errors import last_line, read_error
@@ -63,9 +64,12 @@ def answer_for(forecaster: Forecaster, attempt: Attempt, expected: Answer, left_
 def mends_of_the_rest(forecaster: Forecaster, attempt: Attempt, expected: Answer) -> list[Mend]:
     """The catalogue's, for what pins of the file's day leave, and what no import shows, such as a removed argument."""
     exact = _as_installed(forecaster, attempt)
-    if not exact or not answer_for(forecaster, attempt, expected).problems:
+    if not exact or not (causes := {each.known_issue for each in answer_for(forecaster, attempt, expected).problems}):
         return []
-    return list(filter(None, [expected.mend, check(exact).mend]))
+    # A cause that only its error shows has no range, and still names its pins.
+    pins = tuple(pin for each in load_hazards(()) if each.id in causes for pin in each.add)
+    of_the_errors = Mend(pins, "", {}, Basis.EXPECTED) if pins else None
+    return list(filter(None, [expected.mend, check(exact).mend, of_the_errors]))
 
 
 def _as_installed(forecaster: Forecaster, attempt: Attempt) -> Forecaster | None:
