@@ -47,6 +47,8 @@ RELEASES = {
     ("early", "1.0"): (THEN, "from hub import download", ["hub"]),
     ("early", "2.0"): (NOW, "", ["hub"]),
     ("pyyaml", "6.0"): (THEN, "", []),
+    ("numpy", "1.26.0"): (THEN, TORCH, []),
+    ("numpy", "2.0.0"): (NOW, TORCH, []),
     ("native", "1.0"): (THEN, FOR_NUMPY_1, ["numpy"]),
     ("hopeless", "1.0"): (THEN, "import os; os.abort()", []),
 }

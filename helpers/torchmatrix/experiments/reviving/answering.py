@@ -67,7 +67,8 @@ def mends_of_the_rest(forecaster: Forecaster, attempt: Attempt, expected: Answer
     if not exact or not (causes := {each.known_issue for each in answer_for(forecaster, attempt, expected).problems}):
         return []
     # A cause that only its error shows has no range, and still names its pins.
-    pins = tuple(pin for each in load_hazards(()) if each.id in causes for pin in each.add)
+    hazards = load_hazards(forecaster.adviser.archive.judge.by_id.values())
+    pins = tuple(pin for each in hazards if each.id in causes for pin in each.add)
     of_the_errors = Mend(pins, "", {}, Basis.EXPECTED) if pins else None
     return list(filter(None, [expected.mend, check(exact).mend, of_the_errors]))
 
