@@ -178,10 +178,10 @@ def test_a_kill_at_any_moment_leaves_every_file_and_no_process(world, number):
     script = f"setsid sh -c 'while :; do rm -rf checkpoints ../runs; date > log.csv; sleep 0.01; done' {mark} & wait"
 
     for delay in (0.1, 0.3, 0.5, None):
-        run = world.start(script)
+        run = world.start(script, before=("env", "--default-signal=HUP"))  # which nohup would have it ignore
         time.sleep(delay) if delay else eventually(lambda: processes_with(mark))
         os.killpg(run.pid, number)
-        run.communicate()
+        run.communicate(timeout=120)
 
     assert eventually(lambda: not processes_with(mark)) and world.state() == before
     assert world.run("cat log.csv").output == "mine\n"
