@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from torchmatrix.advice.obstacles import Obstacle, Way
+from torchmatrix.base.wording import first_few
 from torchmatrix.catalogue.names import NameHistory, NameIndex, load_names
 from torchmatrix.catalogue.settings import CatalogueSettings, load_settings
 from torchmatrix.judge.verdicts import Applies, Flaw
@@ -46,9 +47,8 @@ class SourceJudge:
 
     @property
     def notes(self) -> list[str]:
-        unread = self.facts.unread
-        more = f", and {len(unread) - 3} more" if len(unread) > 3 else ""
-        return [f"Of the source, these were not read: {', '.join(unread[:3])}{more}."] if unread else []
+        unread = first_few(self.facts.unread, joint=", and")
+        return [f"Of the source, these were not read: {unread}."] if unread else []
 
     def marked(self, flaw: Flaw) -> Flaw:
         """A fault of the import reaches any code. Of another with no trigger, the source cannot tell."""

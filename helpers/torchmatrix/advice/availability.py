@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Collection, Iterator, Sequence
 
 from packaging.utils import canonicalize_version
 
-from torchmatrix.base.errors import BadInput
-from torchmatrix.base.wording import count
+from torchmatrix.base.wording import count, first_few
 from torchmatrix.catalogue.register import AlikeReleases, BuildError, load_register
 from torchmatrix.catalogue.releases import version_of
 from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.judge.verdicts import Flaw
 from torchmatrix.readers.listing import CONDA_ENVIRONMENT, REQUIREMENTS, Entry
-from torchmatrix.readers.stack import Stack, applies
+from torchmatrix.readers.stack import Stack, surely_applies
 
 _ON_PYTORCHS_INDEX = ("torch", "pytorch-triton", "triton", "nvidia-", "xformers")
 _WITH_AN_OLD_SETUPTOOLS = ("3.6", "3.7", "3.8")  # no release that has dropped pkg_resources runs on them
-_MOST_NAMED, _MOST_PLACES = 3, 200
+_MOST_PLACES = 200
 # What happens, why, and the way round it.
 _BUILD_ERRORS = {
     BuildError.NEEDS_TORCH: (
@@ -56,9 +54,9 @@ class Availability:
         listing, register = stack.listing, load_register()
         for_pip = listing.kind in (REQUIREMENTS, CONDA_ENVIRONMENT) or listing.is_kept_for_pip
         lines = [each for each in listing.entries if for_pip and not each.by_conda and not each.constraint]
-        elsewhere: tuple[str, ...] = ("",) if any("pytorch.org" not in each for each in listing.indexes) else ()
+        elsewhere: tuple[str, ...] = ("",) if listing.names_another_index else ()
         elsewhere += _ON_PYTORCHS_INDEX if listing.indexes else ()
-        self._garbled = listing.garbled if listing.is_kept_for_pip else []
+        self._garbled = listing.unreadable_to_pip
         self._faulty = [each for each in lines if each.fault]
         self._catalogued, self._by_pip_alone = catalogued, listing.kind != CONDA_ENVIRONMENT
         self._lines = [
@@ -81,7 +79,7 @@ class Availability:
             )
         if twice := self._given_twice(python):
             yield _flaw(f"The file asks for {_named(twice)}, so pip refuses it", "", "Keep one line for each.", twice)
-        if faulty := [each for each in self._faulty if _holds(each, python)]:
+        if faulty := [each for each in self._faulty if surely_applies(each, python)]:
             title = f"pip refuses the line for {_named(faulty)}"
             yield _flaw(title, faulty[0].fault, "Give a version that PyPI has, or remove the line.", faulty)
         if absent := [each for each, releases in self._on(python) if releases == []]:
@@ -106,7 +104,7 @@ class Availability:
             yield f"{_named(yanked)} was withdrawn from PyPI. Some such releases ask for a torch that PyPI never had."
 
     def _on(self, python: str) -> Iterator[tuple[Entry, Sequence[AlikeReleases] | None]]:
-        return (each for each in self._lines if _holds(each[0], python))
+        return (each for each in self._lines if surely_applies(each[0], python))
 
     def _outside_the_catalogue(self, python: str) -> Iterator[tuple[Entry, Sequence[AlikeReleases]]]:
         return ((each, own) for each, own in self._on(python) if own and each.name not in self._catalogued)
@@ -149,15 +147,8 @@ def _pin_of(entry: Entry) -> str:
     return next(map(canonicalize_version, pins), "")
 
 
-def _holds(entry: Entry, python: str) -> bool:
-    with contextlib.suppress(BadInput):
-        return applies(entry, python)
-    return False
-
-
 def _named(entries: Sequence[Entry]) -> str:
-    names = list(dict.fromkeys(f"{each.name}{each.wanted}" for each in entries))
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else "")
+    return first_few(list(dict.fromkeys(f"{each.name}{each.wanted}" for each in entries)))
 
 
 def _flaw(title: str, cause: str, workaround: str, entries: Sequence[Entry]) -> Flaw:

@@ -11,7 +11,6 @@ from packaging.version import Version
 
 from torchmatrix.advice.archive import Archive
 from torchmatrix.advice.install_steps import AskedStep, build_of, take_steps
-from torchmatrix.base.errors import BadInput
 from torchmatrix.base.wording import count
 from torchmatrix.catalogue import builds
 from torchmatrix.catalogue.files import has_catalogue
@@ -20,7 +19,7 @@ from torchmatrix.catalogue.resolving import Order, Resolution
 from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.matrix.ranges import ABSENT, admits, as_specifier, is_exact, lies_within, overlaps
 from torchmatrix.readers.listing import DOCKERFILE, FROZEN, INSTALL_LOG, LOCK, REPORT, Entry, InstallStep
-from torchmatrix.readers.stack import Stack, applies, in_order_of_use
+from torchmatrix.readers.stack import Stack, in_order_of_use, surely_applies
 
 Changes = Mapping[str, str]  # a version or a range for each package, in place of what the stack has
 BUILD = "+build"  # among changes, the build of torch and of the packages that are compiled for it. Empty for PyPI's
@@ -145,14 +144,8 @@ class Installer:
             yield f"no limits from {count(len(self.strangers), 'listed package')} outside the catalogue"
 
     def _entries(self, python: str) -> list[Entry]:
-        def holds(entry: Entry) -> bool:
-            try:
-                return applies(entry, python)
-            except BadInput:  # only a minor package's marker can be faulty by now
-                return False
-
         names = {*self.catalogue.names}
-        return [each for each in self._listing.entries if each.name in names and holds(each)]
+        return [each for each in self._listing.entries if each.name in names and surely_applies(each, python)]
 
     def _ranges(self, entries: Sequence[Entry]) -> dict[str, str]:
         ranges: dict[str, list[str]] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 _TERMINAL_STYLE = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
 
@@ -14,6 +14,11 @@ def label(versions: Mapping[str, str]) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def first_few(names: Sequence[str], most: int = 3, joint: str = " and") -> str:
+    """Such as "a, b, c and 2 more"."""
+    return ", ".join(names[:most]) + (f"{joint} {len(names) - most} more" if names[most:] else "")
 
 
 def first_line(text: str, longest: int = 200) -> str:

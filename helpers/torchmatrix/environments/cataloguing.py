@@ -86,7 +86,7 @@ def _tags_of(name: str) -> Collection[Tag]:
         return ()
 
 
-def described(release: Release, requires: Sequence[str], refused: bool, build: str) -> Metadata:
+def described(release: Release, requires: Sequence[str] = (), refused: bool = False, build: str = "") -> Metadata:
     served = _pythons_with_a_wheel(release)
     wheels = [file.name for file in release.files if file.name.endswith(".whl")]
     marks = {

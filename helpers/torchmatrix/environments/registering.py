@@ -39,7 +39,7 @@ def refresh_register(names: Collection[str], builds: Sequence[str], cache: Cache
 
 def _registered(name: str, builds: Sequence[str], cache: Cache) -> list[AlikeReleases]:
     try:
-        releases = [described(each, (), False, "") for each in releases_of(name)]
+        releases = [described(each) for each in releases_of(name)]
     except BadInput:
         return []
     final = [each for each in releases if "yanked" not in each.marks and not each.number.is_prerelease]

@@ -79,14 +79,21 @@ class Listing:
     step: int = 0  # that is being read
     replaced: list[Entry] = field(default_factory=list)  # the torch of an earlier step, where a later one pins another
     without_glibc: str = ""  # the place that chooses such a system
-    garbled: list[str] = field(
-        default_factory=list
-    )  # the places of lines that are no requirement, and were passed over
+    garbled: list[str] = field(default_factory=list)  # the places of lines that are no requirement
 
     @property
     def is_kept_for_pip(self) -> bool:
         """By its name. The same lines under another may tell of what is installed already, or be pasted with prose."""
         return self.kind in (REQUIREMENTS, FROZEN) and "requirements" in Path(self.source).name.lower()
+
+    @property
+    def unreadable_to_pip(self) -> list[str]:
+        return self.garbled if self.is_kept_for_pip else []
+
+    @property
+    def names_another_index(self) -> bool:
+        """Than PyTorch's own."""
+        return any("pytorch.org" not in each for each in self.indexes)
 
     @property
     def main_entries(self) -> list[Entry]:

@@ -130,6 +130,14 @@ def applies(entry: Entry, python: str) -> bool:
         raise BadInput(f"{entry.where}: the marker after {entry.name} cannot be evaluated. Correct it.") from None
 
 
+def surely_applies(entry: Entry, python: str) -> bool:
+    """For a settled stack, in which only a minor package's marker can still be faulty."""
+    try:
+        return applies(entry, python)
+    except BadInput:
+        return False
+
+
 def _combine(entries: Sequence[Entry]) -> str | None:
     """What all of them allow, or None if that is nothing."""
     clauses = list(dict.fromkeys(clause for entry in entries for clause in sorted(entry.wanted, key=_bound)))

@@ -39,10 +39,6 @@ class WholeList:
         return {each.name: each.fault for each in self.listing.entries if each.fault and applies(each, python)}
 
     @property
-    def garbled(self) -> Sequence[str]:
-        return self.listing.garbled if self.listing.is_kept_for_pip else ()
-
-    @property
     def is_pips_alone(self) -> bool:
         kind = self.listing.kind
         return kind != DOCKERFILE and "conda" not in kind and not any(each.by_conda for each in self.listing.entries)

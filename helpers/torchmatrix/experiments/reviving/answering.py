@@ -61,16 +61,19 @@ def answer_for(forecaster: Forecaster, attempt: Attempt, expected: Answer, left_
     )
 
 
-def mends_of_the_rest(forecaster: Forecaster, attempt: Attempt, expected: Answer) -> list[Mend]:
+def mends_of_the_rest(forecaster: Forecaster, attempt: Attempt, expected: Answer) -> Iterator[Mend]:
     """The catalogue's, for what pins of the file's day leave, and what no import shows, such as a removed argument."""
     exact = _as_installed(forecaster, attempt)
     if not exact or not (causes := {each.known_issue for each in answer_for(forecaster, attempt, expected).problems}):
-        return []
+        return
+    if expected.mend:
+        yield expected.mend
+    if mend := check(exact).mend:
+        yield mend
     # A cause that only its error shows has no range, and still names its pins.
     hazards = load_hazards(forecaster.adviser.archive.judge.by_id.values())
-    pins = tuple(pin for each in hazards if each.id in causes for pin in each.add)
-    of_the_errors = Mend(pins, "", {}, Basis.EXPECTED) if pins else None
-    return list(filter(None, [expected.mend, check(exact).mend, of_the_errors]))
+    if pins := tuple(pin for each in hazards if each.id in causes for pin in each.add):
+        yield Mend(pins, "", {}, Basis.EXPECTED)
 
 
 def _as_installed(forecaster: Forecaster, attempt: Attempt) -> Forecaster | None:

@@ -37,7 +37,7 @@ def days_of(file: Path | None, releases: Mapping[str, Sequence[Release]]) -> lis
 
 def python_of(day: str, allowed: Sequence[str], releases: Mapping[str, Sequence[Release]]) -> str:
     """The first of those allowed that the most pins run on, then have wheels for, and that was in use that day."""
-    pins = [described(own[0], (), False, "") for line, own in releases.items() if own and "==" in line]
+    pins = [described(own[0]) for line, own in releases.items() if own and "==" in line]
 
     def unlikeliness(python: str) -> tuple[bool, int, int, bool]:
         in_use = python == "3.8" or _IN_USE_FROM.get(python, "never") <= day

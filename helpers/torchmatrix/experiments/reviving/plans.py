@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from packaging.requirements import Requirement
 
 from torchmatrix.base.errors import BadInput, MachineFault, Uninstallable
+from torchmatrix.base.wording import first_few
 from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.environments.resolver import Resolver
 from torchmatrix.experiments.additions import Additions, AdditionsReader, name_of
@@ -92,9 +93,9 @@ def plan_for(session: Session, whole: WholeList, python: str, torch: str, index:
     ]
     asked, faults = {line for each in installs for line in each.requirements}, whole.faults(python)
     lacking = {line: other for line, other in index.nearest.items() if line in asked}
-    more = f", and {len(lacking) - 3} more" if len(lacking) > 3 else ""
-    refusal = f"The index has no {', '.join([*lacking][:3])}{more}" if lacking else next(iter(faults.values()), "")
-    refusal = refusal or next((f"{place} is no requirement" for place in whole.garbled), "")
+    absent = first_few([*lacking], joint=", and")
+    refusal = f"The index has no {absent}" if lacking else next(iter(faults.values()), "")
+    refusal = refusal or next((f"{place} is no requirement" for place in whole.listing.unreadable_to_pip), "")
     repairs = {name: name for name in faults if name in map(name_of, asked)}
     repairs |= {name_of(line): other for line, other in lacking.items()}
     stand_ins = _stand_ins(session.resolver, whole, python)

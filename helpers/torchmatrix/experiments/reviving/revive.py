@@ -52,7 +52,7 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
     with scratch_folder(session.cache) as work, chosen_sandbox(Permissions(), work) as sandbox:
         attempter = Attempter(session, sandbox, plan, source.facts if source else None)
         today = attempter.attempt()
-        if INSTALL in today.failures and any("pytorch.org" not in each for each in whole.indexes):
+        if INSTALL in today.failures and whole.listing.names_another_index:
             raise MachineFault(f"{file} names an index that --install does not use. Configure it for pip or uv.")
         try:
             mended, day = _search(forecaster, attempter, today, days, expected)
@@ -154,4 +154,4 @@ def _as_a_mend(forecaster: Forecaster, mended: Attempt, expected: Answer, whole:
     leaves += tuple(f"The source imports {name}" for name in lines if name.replace("-", "_") in mended.absent)
     basis = Basis.EXPECTED if forecaster.adviser.question.gpu or forecaster.stack.gpu else Basis.MEASURED
     stack = subjects_of(forecaster.adviser.matrix, mended.versions)
-    return Mend(changes, command, stack, basis, leaves, removes=(*lines, *whole.garbled))
+    return Mend(changes, command, stack, basis, leaves, removes=(*lines, *whole.listing.unreadable_to_pip))
