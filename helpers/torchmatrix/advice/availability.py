@@ -11,7 +11,7 @@ from torchmatrix.catalogue.register import AlikeReleases, BuildError, load_regis
 from torchmatrix.catalogue.releases import version_of
 from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.judge.verdicts import Flaw
-from torchmatrix.readers.listing import CONDA_ENVIRONMENT, REQUIREMENTS, Entry
+from torchmatrix.readers.listing import CONDA_ENVIRONMENT, PROJECT, REQUIREMENTS, Entry
 from torchmatrix.readers.stack import Stack, surely_applies
 
 _ON_PYTORCHS_INDEX = ("torch", "pytorch-triton", "triton", "nvidia-", "xformers")
@@ -52,11 +52,11 @@ class Availability:
 
     def __init__(self, stack: Stack, subjects: Collection[str], catalogued: Collection[str]) -> None:
         listing, register = stack.listing, load_register()
-        for_pip = listing.kind in (REQUIREMENTS, CONDA_ENVIRONMENT) or listing.is_kept_for_pip
+        for_pip = listing.kind in (REQUIREMENTS, PROJECT, CONDA_ENVIRONMENT) or listing.is_kept_for_pip
         lines = [each for each in listing.entries if for_pip and not each.by_conda and not each.constraint]
         elsewhere: tuple[str, ...] = ("",) if listing.names_another_index else ()
-        elsewhere += _ON_PYTORCHS_INDEX if listing.indexes else ()
-        self._garbled = listing.unreadable_to_pip
+        elsewhere += _ON_PYTORCHS_INDEX if "pytorch" in "".join((*listing.indexes, *listing.tools_indexes)) else ()
+        self._garbled, self._built_in_place = listing.unreadable_to_pip, listing.built_in_place
         self._faulty = [each for each in lines if each.fault]
         self._catalogued, self._by_pip_alone = catalogued, listing.kind != CONDA_ENVIRONMENT
         self._lines = [
@@ -127,7 +127,8 @@ class Availability:
     def _unbuilt(self, python: str, error: BuildError) -> list[Entry]:
         if error is BuildError.NEEDS_PKG_RESOURCES and python in _WITH_AN_OLD_SETUPTOOLS:
             return []
-        return [each for each, own in self._on(python) if own and own[0].build_error is error]
+        failing = (each for each, own in self._on(python) if own and own[0].build_error is error)
+        return [each for each in failing if each.name not in self._built_in_place]
 
 
 def _taken_for(entry: Entry, releases: Sequence[AlikeReleases]) -> Sequence[AlikeReleases] | None:

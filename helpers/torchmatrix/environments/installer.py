@@ -48,13 +48,13 @@ def find_uv() -> str:
 
 
 def run_uv(
-    arguments: Sequence[str | Path], downloads: Path, stdin: str = "", quiet: bool = True, path: str = ""
+    arguments: Sequence[str | Path], downloads: Path, stdin: str = "", quiet: bool = True, **overrides: str
 ) -> str:
-    """Runs uv with `downloads` as its cache, and returns what it printed. `path` takes the place of PATH."""
+    """Runs uv with `downloads` as its cache, and returns what it printed. `overrides` are variables, such as PATH."""
     environ = {name: value for name, value in os.environ.items() if not _DROPPED.fullmatch(name)}
     variables, index_arguments = pip_settings_for_uv(environ)
     environ.update(variables, UV_CACHE_DIR=str(downloads), NO_COLOR="1", UV_NO_WRAP="1", UV_LINK_MODE="hardlink")
-    environ.update({"PATH": path} if path else {})
+    environ.update(overrides)
     environ.setdefault("UV_HTTP_TIMEOUT", "300")  # single wheels reach 900 MB
     command = [find_uv(), *map(str, arguments), *(index_arguments if arguments[0] == "pip" else [])]
     command += ["--quiet"] if quiet else []

@@ -23,7 +23,7 @@ class Interpreter:
 def find_interpreter(version: str, cache: Cache, download: bool = True) -> Interpreter:
     """A CPython whose version is `version` or starts with it."""
     downloads, listing = cache.folder("metadata"), ["python", "list", "--only-installed", "--output-format=json"]
-    for found in json.loads(run_uv([*listing, f"cpython{version}"], downloads, quiet=False, path=_search_path())):
+    for found in json.loads(run_uv([*listing, f"cpython{version}"], downloads, quiet=False, PATH=_search_path())):
         # Resolved, so that a cell outlives the virtual environment in which its Python was found.
         return Interpreter((downloads.parent / found["path"]).resolve(), found["version"])
     if download:

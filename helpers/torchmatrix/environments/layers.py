@@ -64,6 +64,17 @@ def install_source(source: Source, python: Path, layer: Path, cache: Cache) -> N
         run_uv([*command, place], cache.folder("metadata"))
 
 
+def build_beside(requirement: str, python: Path, layer: Path, cache: Cache) -> list[str]:
+    """Builds a release with the packages of this Python in sight, and returns what it requires.
+
+    It is shown no GPU and no CUDA toolkit: the kernels of flash-attn would take hours, and most of the memory.
+    """
+    with scratch_folder(cache) as work:  # uv's usual cache would give back what was built for another torch
+        command = ["pip", "install", f"--python={python}", f"--target={layer}", "--no-deps", "--no-build-isolation"]
+        run_uv([*command, "-r", "-"], work / "downloads", requirement, CUDA_VISIBLE_DEVICES="", CUDA_HOME=str(work))
+    return Distribution.at(next(layer.glob("*.dist-info"))).requires or []
+
+
 def metadata_of(source: Source, python: Path, cache: Cache) -> Mapping[str, list[str]]:
     """The fields of its METADATA."""
     with scratch_folder(cache) as layer:

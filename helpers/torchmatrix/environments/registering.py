@@ -60,7 +60,7 @@ def _build_error(pin: str, cache: Cache) -> BuildError | None:
     try:
         with scratch_folder(cache) as work:  # as the PATH too, so that a sound build stops at the compiler
             command = ["pip", "install", "-r", "-", "--no-deps", f"--target={work}", f"--python={sys.executable}"]
-            run_uv(command, work / "downloads", pin, path=str(work))
+            run_uv(command, work / "downloads", pin, PATH=str(work))
     except (Uninstallable, MachineFault) as error:
         return next((kind for kind, words in _BUILD_ERRORS.items() if re.search(words, str(error))), None)
     return None

@@ -167,7 +167,8 @@ def _install(listing: Listing, stage: _Stage, command: Sequence[str], where: str
             else:
                 stage.doubts.append(f"{where} installs from {name[:80]}, which is not beside the Dockerfile.")
         elif option in _WITH_A_VALUE or word == "-c":
-            step.take_index(option, value or next(words, ""))
+            step.take_index(option, address := value or next(words, ""))
+            listing.tools_indexes += [address] if "://" in address and not by_conda else []
         elif "$" in word and not word.startswith("-"):
             name = re.split(r"[^\w.-]", word)[0]
             stage.doubts += [f"{where} takes {name} from a variable that has no value."] * listing.matters(name)
@@ -176,6 +177,7 @@ def _install(listing: Listing, stage: _Stage, command: Sequence[str], where: str
             read_spec(own, word, where)
         else:
             reader.read_line(word, where)
+    listing.built_in_place |= {each.name for each in own.entries if "--no-build-isolation" in command}
     for entry in own.entries:
         gone = [e for e in stage.entries if e.name == entry.name and not _goes_with(e, entry)]
         stage.entries = [e for e in stage.entries if e not in gone]

@@ -69,7 +69,8 @@ class Listing:
     forgiving: bool = False  # even so, a fault is only noted, unless it is in a line for one of `names`
     of_conda: Collection[str] | None = None  # the only ones of conda's packages that are kept. None for all
     links: list[str] = field(default_factory=list)  # requirements that name a folder, a file or a repository
-    indexes: list[str] = field(default_factory=list)  # and folders of wheels, that the file names
+    indexes: list[str] = field(default_factory=list)  # and folders of wheels, that a requirements file names
+    tools_indexes: list[str] = field(default_factory=list)  # that a project's tables or a command name
     minor_names: Collection[str] = ()  # their entries are kept too, and a fault in one is only noted
     seen: set[str] = field(default_factory=set)  # the name of every package
     doubts: list[str] = field(default_factory=list)  # why the entries may not be the stack
@@ -80,6 +81,7 @@ class Listing:
     replaced: list[Entry] = field(default_factory=list)  # the torch of an earlier step, where a later one pins another
     without_glibc: str = ""  # the place that chooses such a system
     garbled: list[str] = field(default_factory=list)  # the places of lines that are no requirement
+    built_in_place: set[str] = field(default_factory=set)  # the packages whose builds may see what is installed
 
     @property
     def is_kept_for_pip(self) -> bool:
@@ -92,8 +94,9 @@ class Listing:
 
     @property
     def names_another_index(self) -> bool:
-        """Than PyTorch's own."""
-        return any("pytorch.org" not in each for each in self.indexes)
+        """Than PyPI, and PyTorch's own."""
+        usual = re.compile(r"[/.](pytorch|pypi|pypi\.python)\.org\b")
+        return not all(map(usual.search, (*self.indexes, *self.tools_indexes)))
 
     @property
     def main_entries(self) -> list[Entry]:

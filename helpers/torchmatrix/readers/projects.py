@@ -19,6 +19,7 @@ from torchmatrix.matrix.ranges import as_specifier
 from torchmatrix.matrix.toml_file import parse_toml
 from torchmatrix.readers.conda import index_name, read_spec
 from torchmatrix.readers.listing import LOCK, PROJECT, Listing
+from torchmatrix.readers.pasted_text import read_text
 from torchmatrix.readers.requirements import RequirementsReader
 
 _MOST_GROUPS = 200
@@ -51,12 +52,37 @@ def read_toml(listing: Listing, text: str) -> None:
         _read_poetry_entry(listing, "python", _text(data, "metadata", "python-versions"), listing.source)
     else:
         read_project(listing, data)
-        indexes = [
-            _text(each, "url")
-            for each in (*_list(data, "tool", "uv", "index"), *_list(data, "tool", "poetry", "source"))
-        ]
-        if len(own := [each for each in indexes if "pytorch.org" in each]) == 1:  # of several, an extra chooses
-            listing.steps[0].take_index("--index-url", own[0])
+        _read_indexes(listing, data)
+    _read_builds(listing, _project_beside(listing) if packages and listing.everything else data)
+
+
+def _read_indexes(listing: Listing, data: Any) -> None:
+    """As uv, Poetry, PDM, Pipenv and pixi name them."""
+    uv, tool = _table(data, "tool", "uv"), _table(data, "tool")
+    tables = (*_list(uv, "index"), *_list(tool, "poetry", "source"), *_list(tool, "pdm", "source"))
+    indexes = [_text(each, "url") for each in (*tables, *_list(data, "source"))]
+    for options in (uv, _table(data, "pypi-options"), _table(tool, "pixi", "pypi-options")):
+        lists = (_list(options, key) for key in ("extra-index-url", "extra-index-urls", "find-links"))
+        indexes += [_text(options, "index-url"), *(str(each) for own in lists for each in own)]
+    listing.tools_indexes += filter(None, indexes)
+    if len(own := [each for each in indexes if "pytorch.org" in each]) == 1:  # of several, an extra chooses
+        listing.steps[0].take_index("--index-url", own[0])
+
+
+def _read_builds(listing: Listing, project: Any) -> None:
+    """https://docs.astral.sh/uv/concepts/projects/config/#build-isolation"""
+    uv = _table(project, "tool", "uv")
+    names = (*_list(uv, "no-build-isolation-package"), *_table(uv, "extra-build-dependencies"))
+    listing.built_in_place |= (
+        listing.seen if uv.get("no-build-isolation") else {canonicalize_name(str(n)) for n in names}
+    )
+
+
+def _project_beside(listing: Listing) -> Any:
+    """A lock does not hold its project's settings."""
+    with contextlib.suppress(BadInput, ValueError, RecursionError):
+        return _lowered(parse_toml(read_text(listing.folder / "pyproject.toml")))
+    return {}
 
 
 def _read_lock(listing: Listing, packages: list[Any]) -> None:
@@ -185,9 +211,15 @@ def _read_group(listing: Listing, data: Any, group: Any, where: str) -> None:
     for name, wanted in _table(group).items():
         for choice in wanted if isinstance(wanted, list) else [wanted]:
             _read_poetry_entry(listing, name, choice, where)
-    for name, source in _table(data, "tool", "uv", "sources").items():
-        if {"git", "path", "url"} & {*_table(source)} and any(e.name == name for e in listing.entries[start:]):
-            _read_poetry_entry(listing, name, source, where)
+    for name, sources in _table(data, "tool", "uv", "sources").items():
+        source = _table(_list(sources)[0] if _list(sources) else sources)
+        others = [each for each in listing.entries[start:] if each.name != canonicalize_name(name)]
+        if {"git", "path", "url", "workspace"} & {*source} and others != listing.entries[start:]:
+            listing.entries[start:] = others  # the source takes the place of the line
+            if "workspace" in source:
+                listing.add(name, "", where, from_source=True)
+            else:
+                _read_poetry_entry(listing, name, source, where)
 
 
 def _read_poetry_entry(listing: Listing, name: str, entry: Any, where: str) -> None:

@@ -116,12 +116,12 @@ def test_a_cause_that_no_error_names_is_found_by_halves(install):
 
 
 def test_a_file_with_no_pin_is_dated_by_its_last_commit(install, toy):
-    assert install("torch tuner")["mend"] is None
+    assert install("torch subtle")["mend"] is None
     dated = {**os.environ, "GIT_COMMITTER_DATE": "2024-06-01T12:00:00Z"}
     git = "git init -q && git add . && git -c user.name=A -c user.email=a@example.invalid commit -qm First"
     subprocess.run(git, shell=True, cwd=toy.root / "project", env=dated, check=True)
 
-    assert install("torch tuner")["mend"]["changes"] == ["hub==1.0"]
+    assert install("torch subtle")["mend"]["changes"] == ["quiet==1.0"]
 
 
 def test_a_lower_limit_is_tried_where_the_files_own_day_was_too_late(install):

@@ -1,105 +1,127 @@
-"""Turns an attempt at a file into `check`'s answer."""
+"""Judges an attempt at a file, and turns it into `check`'s answer."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from torchmatrix.advice.adviser import Adviser
-from torchmatrix.advice.answer import Answer, Installed, Mend
+from torchmatrix.advice.answer import Answer, Installed
 from torchmatrix.advice.builds import OF_THE_GPU
+from torchmatrix.advice.causes import Cause
 from torchmatrix.advice.check import check, without_a_mend
 from torchmatrix.advice.explain import explain
 from torchmatrix.advice.outlook import Forecaster
 from torchmatrix.catalogue.hazards import load_hazards
-from torchmatrix.experiments.reviving.attempts import TRAINING, Attempt, distinct
+from torchmatrix.experiments.reviving.attempts import Attempt
+from torchmatrix.experiments.reviving.steps import TRAINING, distinct
 from torchmatrix.judge.verdicts import Applies, Basis, Flaw, Verdict
 from torchmatrix.readers.errors import last_line, read_error
 
 
-def answer_for(forecaster: Forecaster, attempt: Attempt, expected: Answer, left_out: Sequence[str] = ()) -> Answer:
+class AttemptJudge:
     """What ran outranks what was `expected` of an import. The rest is judged on the versions that were installed."""
-    adviser, answer, rest = forecaster.adviser, expected, []
-    failed = list({each.name: each for each in reversed([*_failures(adviser, attempt)])}.values())[::-1]
-    if exact := _as_installed(forecaster, attempt):
-        answer = without_a_mend(exact, exact.outlook({}))
-        settled = {each.name for each in failed} | {*OF_THE_GPU}
-        settled |= {
-            each.id for each in adviser.archive.issues.every if each.scenarios is None and not each.some_uses_only
+
+    def __init__(self, forecaster: Forecaster, expected: Answer) -> None:
+        self._forecaster, self._adviser, self._expected = forecaster, forecaster.adviser, expected
+        self._answers: dict[str, tuple[Answer, list[Flaw], list[Flaw]]] = {}
+
+    def answer(self, attempt: Attempt) -> Answer:
+        expected, question = self._expected, self._adviser.question
+        answer, failed, unseen = self._judged(attempt)
+        doubts = [
+            f"`{step.title}` needs what this machine lacks: {last_line(attempt.untried[step])}"
+            for step in distinct(attempt.untried)
+        ]
+        doubts += [*attempt.plan.left_out, *(answer.doubts if question.features or question.strict else ())]
+        problems = (*failed, *unseen)
+        trained = "torch" in attempt.versions and TRAINING not in {*attempt.failures, *attempt.untried}
+        listed = {*expected.judged, *expected.not_judged}
+        judged = listed & {*attempt.versions} if attempt.versions else listed
+        return dataclasses.replace(
+            answer,
+            verdict=Verdict.BROKEN if problems else Verdict.UNKNOWN if doubts else Verdict.WORKS,
+            basis=Basis.EXPECTED if unseen and not failed else Basis.MEASURED,
+            problems=problems,
+            doubts=() if problems else tuple(doubts),
+            notes=(*(doubts if problems else ()), *_notes(attempt, expected), *answer.notes),
+            mend=None,
+            source=expected.source,
+            found=expected.found,
+            install=None,
+            installed=Installed(attempt.plan.python, len(attempt.versions), attempt.imports, trained),
+            judged=tuple(sorted(judged)),
+            not_judged=tuple(sorted(listed - judged)),
+        )
+
+    def unseen_problems(self, attempt: Attempt) -> Sequence[Flaw]:
+        """Those that no import shows, such as a removed argument."""
+        return self._judged(attempt)[2]
+
+    def catalogues_mends(self, attempt: Attempt) -> list[list[str]]:
+        """The offline answer's, and that for the installed versions. With PyPI's build in place of any other."""
+        exact = self._as_installed(attempt)
+        mends = filter(None, [self._expected.mend, check(exact).mend if exact else None])
+        return [[each.partition("+")[0] for each in mend.changes] for mend in mends if mend.changes]
+
+    def pins_for(self, error: str, attempt: Attempt) -> list[Sequence[str]]:
+        """A cause that only its error shows has no range, and still names its pins."""
+        causes = {each.known_issue for each in self._causes(error, attempt)}
+        hazards = load_hazards(self._adviser.archive.judge.by_id.values())
+        return [each.add for each in hazards if each.id in causes and each.add]
+
+    def _judged(self, attempt: Attempt) -> tuple[Answer, list[Flaw], list[Flaw]]:
+        """The answer for its versions, the problems that ran, and the others."""
+        if (key := repr((attempt.plan.python, attempt.versions, attempt.failures))) not in self._answers:
+            answer, unseen = self._expected, list[Flaw]()
+            failed = list({each.name: each for each in reversed([*self._failures(attempt)])}.values())[::-1]
+            if exact := self._as_installed(attempt):
+                answer, unseen = self._beyond_the_imports(exact, attempt, failed)
+            self._answers[key] = answer, failed, unseen
+        return self._answers[key]
+
+    def _beyond_the_imports(self, exact: Forecaster, attempt: Attempt, failed: list[Flaw]) -> tuple[Answer, list[Flaw]]:
+        answer, expected = without_a_mend(exact, exact.outlook({})), self._expected
+        tried = (each for each in self._adviser.archive.issues.every if each.scenarios is None)
+        settled = {
+            *(each.name for each in failed),
+            *OF_THE_GPU,
+            *(each.id for each in tried if not each.some_uses_only),
         }
-        # PyPI's build was installed, and the file may name another.
-        for_the_gpu = (
-            expected if expected.assessed and expected.assessed["torch"] == attempt.versions["torch"] else answer
-        )
-        rest = [each for each in for_the_gpu.problems if each.known_issue in OF_THE_GPU]
-        answer = dataclasses.replace(answer, build=for_the_gpu.build)
         told = {place for each in failed for place in each.where}
-        rest += [each for each in answer.problems if each.name not in settled and told.isdisjoint(each.where)]
-    doubts = [
-        f"`{step.title}` needs what this machine lacks: {last_line(attempt.untried[step])}"
-        for step in distinct(attempt.untried)
-    ]
-    doubts += [*left_out, *(answer.doubts if adviser.question.features or adviser.question.strict else ())]
-    problems = (*failed, *rest)
-    trained = "torch" in attempt.versions and TRAINING not in {*attempt.failures, *attempt.untried}
-    listed = {*expected.judged, *expected.not_judged}
-    judged = listed & {*attempt.versions} if attempt.versions else listed
-    return dataclasses.replace(
-        answer,
-        verdict=Verdict.BROKEN if problems else Verdict.UNKNOWN if doubts else Verdict.WORKS,
-        basis=Basis.EXPECTED if rest and not failed else Basis.MEASURED,
-        problems=problems,
-        doubts=() if problems else tuple(doubts),
-        notes=(*(doubts if problems else ()), *_notes(attempt, expected), *answer.notes),
-        mend=None,
-        source=expected.source,
-        found=expected.found,
-        install=None,
-        installed=Installed(attempt.plan.python, len(attempt.versions), attempt.imports, trained),
-        judged=tuple(sorted(judged)),
-        not_judged=tuple(sorted(listed - judged)),
-    )
+        # PyPI's build was installed, and the file may name another.
+        same_torch = expected.assessed and expected.assessed["torch"] == attempt.versions["torch"]
+        for_the_gpu = expected if same_torch else answer
+        unseen = [each for each in for_the_gpu.problems if each.known_issue in OF_THE_GPU]
+        unseen += [each for each in answer.problems if each.name not in settled and told.isdisjoint(each.where)]
+        return dataclasses.replace(answer, build=for_the_gpu.build), unseen
 
-
-def mends_of_the_rest(forecaster: Forecaster, attempt: Attempt, expected: Answer) -> Iterator[Mend]:
-    """The catalogue's, for what pins of the file's day leave, and what no import shows, such as a removed argument."""
-    exact = _as_installed(forecaster, attempt)
-    if not exact or not (causes := {each.known_issue for each in answer_for(forecaster, attempt, expected).problems}):
-        return
-    if expected.mend:
-        yield expected.mend
-    if mend := check(exact).mend:
-        yield mend
-    # A cause that only its error shows has no range, and still names its pins.
-    hazards = load_hazards(forecaster.adviser.archive.judge.by_id.values())
-    if pins := tuple(pin for each in hazards if each.id in causes for pin in each.add):
-        yield Mend(pins, "", {}, Basis.EXPECTED)
-
-
-def _as_installed(forecaster: Forecaster, attempt: Attempt) -> Forecaster | None:
-    if not attempt.stack or "torch" not in attempt.versions:
-        return None
-    # The imports have shown which extensions load. One that nothing imports harms nobody.
-    stack = dataclasses.replace(attempt.stack, gpu=forecaster.stack.gpu, notes=forecaster.stack.notes, misfits={})
-    return Forecaster(forecaster.adviser, stack)
-
-
-def _failures(adviser: Adviser, attempt: Attempt) -> Iterator[Flaw]:
-    """One for each error, with the cause that `explain` gives."""
-    mentions = adviser.source.facts.mentions if adviser.source else []
-    places = {each.name: (each.place,) for each in reversed(mentions) if each.only_imported}
-    for step in distinct(attempt.failures):
-        said, where = f"{step.title} fails: {last_line(attempt.failures[step])}", places.get(step.imported, ())
-        flaw = Flaw(said, basis=Basis.MEASURED, applies=Applies.YES if where else None, where=where)
-        error = dataclasses.replace(
-            read_error(adviser.matrix, attempt.failures[step], step.title, ()), versions=attempt.versions
+    def _as_installed(self, attempt: Attempt) -> Forecaster | None:
+        if not attempt.stack or "torch" not in attempt.versions:
+            return None
+        # The imports have shown which extensions load. One that nothing imports harms nobody.
+        asked = self._forecaster.stack
+        return Forecaster(
+            self._adviser, dataclasses.replace(attempt.stack, gpu=asked.gpu, notes=asked.notes, misfits={})
         )
-        for cause in explain(adviser, error).causes[:1]:
-            flaw = dataclasses.replace(
-                flaw, title=cause.title, cause=f"{said.rstrip('.')}. {cause.cause}", workaround=cause.mend
-            )
-            flaw = dataclasses.replace(flaw, link=cause.link, known_issue=cause.known_issue)
-        yield flaw
+
+    def _failures(self, attempt: Attempt) -> Iterator[Flaw]:
+        """One for each error, with the cause that `explain` gives."""
+        mentions = self._adviser.source.facts.mentions if self._adviser.source else []
+        places = {each.name: (each.place,) for each in reversed(mentions) if each.only_imported}
+        for step in distinct(attempt.failures):
+            said, where = f"{step.title} fails: {last_line(attempt.failures[step])}", places.get(step.imported, ())
+            flaw = Flaw(said, basis=Basis.MEASURED, applies=Applies.YES if where else None, where=where)
+            for cause in self._causes(attempt.failures[step], attempt):
+                flaw = dataclasses.replace(
+                    flaw, title=cause.title, cause=f"{said.rstrip('.')}. {cause.cause}", workaround=cause.mend
+                )
+                flaw = dataclasses.replace(flaw, link=cause.link, known_issue=cause.known_issue)
+            yield flaw
+
+    def _causes(self, error: str, attempt: Attempt) -> Sequence[Cause]:
+        """The likeliest, if there is one."""
+        read = read_error(self._adviser.matrix, error, "the trial", ())
+        return explain(self._adviser, dataclasses.replace(read, versions=attempt.versions)).causes[:1]
 
 
 def _notes(attempt: Attempt, expected: Answer) -> Iterator[str]:

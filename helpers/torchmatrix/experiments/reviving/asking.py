@@ -24,10 +24,10 @@ class IndexAnswers:
 
 def ask_the_index(lines: Sequence[str]) -> IndexAnswers:
     """Raises unless it knows torch, for then it is the index that is at fault."""
-    if not _releases("torch"):
+    if not releases_in("torch"):
         raise MachineFault("The index has no torch. Check the index settings: `torchmatrix doctor`.")
     with ThreadPoolExecutor(THREADS) as pool:
-        asked = {line: pool.submit(_releases, Requirement(line).name) for line in lines}
+        asked = {line: pool.submit(releases_in, Requirement(line).name) for line in lines}
     unanswered = [line for line, answer in asked.items() if isinstance(answer.exception(), MachineFault)]
     releases, nearest = {}, {}
     for line in (line for line in asked if line not in unanswered):
@@ -42,7 +42,8 @@ def ask_the_index(lines: Sequence[str]) -> IndexAnswers:
 
 
 @functools.cache
-def _releases(name: str) -> Sequence[Release]:
+def releases_in(name: str) -> Sequence[Release]:
+    """Empty for a package that the index lacks."""
     try:
         return releases_of(name)
     except BadInput:

@@ -6,26 +6,27 @@ import dataclasses
 import json
 import re
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
+from packaging.requirements import Requirement
 
 from torchmatrix.base import paths
 from torchmatrix.base.errors import MachineFault, Uninstallable
-from torchmatrix.catalogue.settings import load_settings
+from torchmatrix.catalogue.releases import marker_variables
 from torchmatrix.environments.building import BUILD_CONSTRAINTS
-from torchmatrix.environments.layers import CellContents, inventory_of
+from torchmatrix.environments.layers import build_beside, install_missing, inventory_of
 from torchmatrix.experiments.additions import name_of
 from torchmatrix.experiments.installations import Installation, installed
 from torchmatrix.experiments.reviving.plans import InstallPlan
+from torchmatrix.experiments.reviving.steps import INSTALL, TriedStep, imports_of, training_steps
 from torchmatrix.machine.blame import is_machine_fault
 from torchmatrix.matrix.cell import Cell
-from torchmatrix.matrix.definition import Matrix
+from torchmatrix.matrix.locks import Lock
 from torchmatrix.readers.errors import last_line
 from torchmatrix.readers.recognise import read_environment
-from torchmatrix.readers.source.facts import Facts, Mention
+from torchmatrix.readers.source.facts import Facts
 from torchmatrix.readers.stack import Stack
 from torchmatrix.session.commands import CommandJob
 from torchmatrix.session.isolation.sandbox import Sandbox
@@ -34,12 +35,7 @@ from torchmatrix.session.runner import Session
 _SCRIPT = paths.PACKAGE / "inject" / "first_steps.py"
 _SECONDS = 900
 _NO_MODULE = re.compile(r"No module named '(\w+)'")
-_WITHOUT_NUMPY = """
-import torch
-weight = torch.ones(2, requires_grad=True)
-weight.sum().backward()
-torch.optim.AdamW([weight]).step()
-"""
+_NEEDS_CUDA = re.compile(r"\bnvcc\b|CUDA_HOME|cuda_runtime|(?i:cuda is not available)")
 # What a package needs of the machine as it loads: a system library, a screen, a GPU, a toolkit or the network.
 _OF_THE_MACHINE = re.compile(
     r"\blib(?!torch|c10|cudart|cublas|cudnn|cusparse|nv)[\w+.-]+\.so[\d.]*: cannot open shared object|_?tkinter\b"
@@ -51,23 +47,8 @@ _OF_THE_MACHINE = re.compile(
 
 
 @dataclass(frozen=True)
-class TriedStep:
-    title: str
-    code: str = field(default="", compare=False)
-    imported: str = ""  # by an import, such as torch.utils.data
-
-    @property
-    def top_module(self) -> str:
-        return self.imported.partition(".")[0]
-
-
-INSTALL, TRAINING = TriedStep("The install"), TriedStep("A training step")
-
-
-@dataclass(frozen=True)
 class Attempt:
     plan: InstallPlan
-    pins: tuple[str, ...]  # that were added to the file
     versions: Mapping[str, str] = field(default_factory=dict)
     failures: Mapping[TriedStep, str] = field(default_factory=dict)  # each with its traceback
     untried: Mapping[TriedStep, str] = field(default_factory=dict)  # the same, where the machine is at fault
@@ -78,84 +59,110 @@ class Attempt:
 
 
 class Attempter:
-    def __init__(self, session: Session, sandbox: Sandbox, plan: InstallPlan, source: Facts | None) -> None:
-        limits = BUILD_CONSTRAINTS if plan.old_build_tools else ""
-        self._session = Session(
-            session.matrix, dataclasses.replace(session.setup, build_constraints=limits), session.listener
-        )
-        self._sandbox, self.plan, self._source = sandbox, plan, source
-        self._made: dict[frozenset[str], Attempt] = {}
+    """Each attempt is a fresh install as of today. Plans that give the same packages are run once."""
+
+    def __init__(self, session: Session, sandbox: Sandbox, source: Facts | None) -> None:
+        setups = (dataclasses.replace(session.setup, build_constraints=each) for each in ("", BUILD_CONSTRAINTS))
+        self._as_pip, self._with_old_tools = (Session(session.matrix, each, session.listener) for each in setups)
+        self._sandbox, self._source = sandbox, source
+        self._made: list[Attempt] = []
+        self._ran: dict[str, Attempt] = {}
+        self._built: dict[str, tuple[Path, list[str]]] = {}
 
     @property
-    def count(self) -> int:
-        return len(self._made)
+    def installs(self) -> int:
+        return len(self._ran)
 
-    def following(self, plan: InstallPlan) -> Attempter:
-        return Attempter(self._session, self._sandbox, plan, self._source)
-
-    def versions_on(self, day: str) -> Mapping[str, str]:
-        """What the file gave that day, when every new environment also had setuptools. Empty if it gave nothing."""
+    def versions_on(self, day: str, plan: InstallPlan) -> Mapping[str, str]:
+        """What the file gave that day, with no pin. Empty if it gave nothing, or what this machine cannot build."""
         try:
-            return self.plan.lock(self._session.resolver, ["setuptools"], day).versions
-        except Uninstallable:
+            return dataclasses.replace(plan, pins=()).lock(self._session_for(plan).resolver, day).versions
+        except (Uninstallable, MachineFault) as error:
+            if isinstance(error, MachineFault) and not _is_of_a_build(error):
+                raise
             return {}
 
-    def attempt(self, pins: Sequence[str] = ()) -> Attempt:
-        """A fresh install as of today, with these requirements added. Each replaces a line that rules it out."""
-        if self.plan.refusal:
-            return Attempt(self.plan, tuple(pins), failures={INSTALL: self.plan.refusal})
-        if (key := frozenset(pins)) not in self._made:
-            plan = self.plan.yielding_to(pins)
-            changes = [_some(pins, "pins"), f"other lines for {_some(plan.changed, 'packages')}" * bool(plan.changed)]
-            added = " and ".join(filter(None, [*changes, "an old setuptools for builds" * plan.old_build_tools]))
-            self._session.listener.note(f"Trying the file{added and f' with {added},'} on Python {plan.python}")
-            try:
-                self._made[key] = self._try(plan, tuple(pins))
-            except Uninstallable as failure:
-                self._made[key] = Attempt(plan, tuple(pins), failures={INSTALL: str(failure)})
-            except MachineFault as fault:  # a mend that this machine cannot build is passed over, and blames nothing
-                if not (pins or plan.changed) or "Failed to build" not in str(fault):
-                    raise
-                self._made[key] = Attempt(plan, tuple(pins), failures={INSTALL: str(fault)})
-        return self._made[key]
+    def attempt(self, plan: InstallPlan) -> Attempt:
+        if plan.refusal:
+            return Attempt(plan, failures={INSTALL: plan.refusal})
+        if made := next((each for each in self._made if each.plan == plan), None):
+            return made
+        session = self._session_for(plan)
+        session.listener.note(_announced(plan))
+        try:
+            lock = plan.lock(session.resolver)
+            if (key := f"{plan.python} {lock.versions} {plan.last_lines} {plan.old_build_tools}") not in self._ran:
+                self._ran[key] = self._try(session, plan, lock)
+            made = dataclasses.replace(self._ran[key], plan=plan)
+        except Uninstallable as failure:
+            made = Attempt(plan, failures={INSTALL: str(failure)})
+        except MachineFault as fault:  # a mend that this machine cannot build is passed over, and blames nothing
+            if not (self._made or plan.changed) or not _is_of_a_build(fault):
+                raise
+            made = Attempt(plan, failures={INSTALL: str(fault)}, untried={INSTALL: str(fault)})
+        self._made.append(made)
+        return made
 
-    def _try(self, plan: InstallPlan, pins: tuple[str, ...]) -> Attempt:
-        session = self._session
-        lock = plan.lock(session.resolver, pins)
-        installation = Installation(Cell(self.plan.python, lock.versions.get("torch", "")), lock, self.plan.linked)
+    def _session_for(self, plan: InstallPlan) -> Session:
+        return self._with_old_tools if plan.old_build_tools else self._as_pip
+
+    def _try(self, session: Session, plan: InstallPlan, lock: Lock) -> Attempt:
+        installation = Installation(Cell(plan.python, lock.versions.get("torch", "")), lock, plan.linked)
         with installed(session, installation) as (python, code):
+            layers, unbuilt = self._build_last(session, plan, lock, python)
+            code = dataclasses.replace(code, layers=(*code.layers, *layers))
             contents = inventory_of(python, code.layers)
-            holders = {module: name for name, modules in contents.modules.items() for module in modules}
-            imports, absent = self._imports(contents, holders)
+            imports, absent = imports_of(self._source, map(name_of, plan.lines), contents)
             job = CommandJob((), users_code=code, timeout=_SECONDS)
-            errors = self._run(python, job, [*imports, *_training(session.matrix, contents.versions, imports)])
+            errors = self._run(python, job, [*imports, *training_steps(session.matrix, contents.versions, imports)])
             stack = read_environment(session.matrix, python.parent.parent)
         missing = {step: found[1] for step, error in errors.items() if (found := _NO_MODULE.search(last_line(error)))}
         # torch.utils.tensorboard asks for tensorboard by name. That is the source's own import of an unlisted package.
         unlisted = {step: name for step, name in missing.items() if name in step.imported.split(".")[1:]}
         # A package that builds its extension only beside a CUDA toolkit installs without it here.
-        unbuilt = {step for step, name in missing.items() if step.imported and name.startswith(f"{step.top_module}_")}
-        untried = {step: error for step, error in errors.items() if step in unbuilt or _is_the_machines(error)}
-        failures = {step: error for step, error in errors.items() if step not in {*untried, *unlisted}}
-        absent = sorted({*absent, *unlisted.values()})
-        return Attempt(plan, pins, lock.versions, failures, untried, len(imports), absent, holders, stack)
+        for_cuda = {step for step, name in missing.items() if step.imported and name.startswith(f"{step.top_module}_")}
+        untried = {step: error for step, error in errors.items() if step in for_cuda or _is_the_machines(error)}
+        return Attempt(
+            plan,
+            {**{name: contents.versions[name] for name in plan.built_last & {*contents.versions}}, **lock.versions},
+            failures={step: error for step, error in errors.items() if step not in {*untried, *unlisted}},
+            untried={**unbuilt, **untried},
+            imports=len(imports),
+            absent=sorted({*absent, *unlisted.values()}),
+            holders={module: name for name, modules in contents.modules.items() for module in modules},
+            stack=stack,
+        )
 
-    def _imports(self, contents: CellContents, holders: Collection[str]) -> tuple[list[TriedStep], list[str]]:
-        """The source's or, without any, each listed package's own module. With the modules that nothing provides."""
-        if self._source is None:
-            listed = map(name_of, self.plan.requirements)
-            names = [module for name in listed for module in _main_modules(name, contents.modules.get(name, ()))]
-        else:
-            sure, own = self._source.sure_imports(), self._source.own_modules
-            names = sorted({each.name for each in sure if not _is_the_projects(each, own, holders)})
-        # pkg_resources and distutils were always there once, so no file lists them.
-        there = [name for name in names if name.partition(".")[0] in {*holders, "pkg_resources", "distutils"}]
-        tops = {name.partition(".")[0] for name in names} - {name.partition(".")[0] for name in there}
-        return list(map(_import_of, there)), sorted(tops - contents.standard)
+    def _build_last(
+        self, session: Session, plan: InstallPlan, lock: Lock, python: Path
+    ) -> tuple[list[Path], dict[TriedStep, str]]:
+        """The folders with those packages and with what they require. With the builds that need CUDA."""
+        layers, needed, unbuilt = [], [], {}
+        for line in plan.last_lines:
+            key = f"{line} {plan.python} {lock.versions.get('torch')} {lock.versions.get('numpy', '')[:1]}"
+            try:
+                if key not in self._built:
+                    session.listener.note(f"Building {line}, which may take minutes")
+                    layer = self._new_folder()
+                    self._built[key] = layer, build_beside(line, python, layer, session.cache)
+            except (Uninstallable, MachineFault) as error:
+                if not _NEEDS_CUDA.search(last_line(str(error))):
+                    raise
+                unbuilt[TriedStep(f"pip install {line}")] = "a CUDA toolkit, which a trial keeps from every build"
+                continue
+            layers.append(self._built[key][0])
+            needed += [text for text in self._built[key][1] if _is_needed(Requirement(text), plan.python)]
+        if needed:
+            layers.append(self._new_folder())
+            install_missing(needed, python, layers[-1], session.cache)
+        return layers, unbuilt
+
+    def _new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._sandbox.work))
 
     def _run(self, python: Path, job: CommandJob, steps: Sequence[TriedStep]) -> dict[TriedStep, str]:
         """The steps that failed. After one that ends the process, the rest run in another."""
-        folder, errors = Path(tempfile.mkdtemp(dir=self._sandbox.work)), dict[str, str]()
+        folder, errors = self._new_folder(), dict[str, str]()
         waiting = {step.title: step.code for step in steps}
         (folder / "empty").mkdir()
         # Each environment is run under one name, so what an earlier attempt has compiled serves this one.
@@ -171,10 +178,12 @@ class Attempter:
             command = (str(python), "-c", _SCRIPT.read_text(), str(folder / "steps.json"), str(said))
             own = dataclasses.replace(job, command=command, log=folder / "log", cwd=folder / "empty")
             with self._sandbox.around(own, [folder, compiled]) as (isolated, _):
-                ended = self._session.run_command(python, isolated)
+                ended = self._as_pip.run_command(python, isolated)
             reached = dict(map(json.loads, said.read_text().splitlines()))
             if not reached or ended.blames_machine or ended.status is None:
                 raise MachineFault(f"The trial says nothing about the file: {ended.complaint}. Run it again.")
+            if len(reached) > 1:  # two imports that no script makes together may crash, so that one is tried alone
+                reached = {title: error for title, error in reached.items() if error is not None}
             errors |= {
                 title: f"Crash: {ended.complaint}" if error is None else error for title, error in reached.items()
             }
@@ -182,46 +191,27 @@ class Attempter:
         return {step: errors[step.title] for step in steps if errors[step.title]}
 
 
+def _announced(plan: InstallPlan) -> str:
+    changes = [
+        _some(plan.pins, "pins"),
+        f"other lines for {_some(plan.replaced, 'packages')}" * bool(plan.replaced),
+        f"{_some(plan.last_lines, 'packages')} built last" * bool(plan.last_lines),
+        "an old setuptools for builds" * plan.old_build_tools,
+    ]
+    added = " and ".join(filter(None, changes))
+    return f"Trying the file{added and f' with {added},'} on Python {plan.python}"
+
+
 def _some(names: Collection[str], plural: str) -> str:
     return ", ".join(names) if len(names) < 5 else f"{len(names)} {plural}"
 
 
-def distinct(errors: Mapping[TriedStep, str]) -> list[TriedStep]:
-    """The first step that gave each error."""
-    first = {last_line(error): step for step, error in reversed([*errors.items()])}
-    return [step for step in errors if step in first.values()]
+def _is_needed(requirement: Requirement, python: str) -> bool:
+    return not requirement.marker or requirement.marker.evaluate({**marker_variables(python), "extra": ""})
 
 
-def _training(matrix: Matrix, versions: Mapping[str, str], imports: Sequence[TriedStep]) -> Iterator[TriedStep]:
-    """With the catalogue's probes of torch, and of each library that is imported."""
-    settings, tops = load_settings(), {each.top_module for each in imports}
-    if "torch" in versions:
-        yield TriedStep(TRAINING.title, settings.probe_code(matrix, "torch") if "numpy" in versions else _WITHOUT_NUMPY)
-    for name, library in matrix.distributions.items():
-        if name in versions and name in settings.probes and library.imports[name][0].partition(".")[0] in tops:
-            yield TriedStep(f"{TRAINING.title} with {name}", settings.probe_code(matrix, name))
-
-
-def _is_the_projects(imported: Mention, own_modules: Collection[str], holders: Collection[str]) -> bool:
-    """A module beside the importing file hides a package. A folder with no __init__.py only stands in for one."""
-    top, file = imported.name.partition(".")[0], Path(imported.place.partition(":")[0])
-    hides = any((file.parent / each).is_file() for each in (f"{top}.py", f"{top}/__init__.py"))
-    return top in own_modules or hides or (top not in holders and any((each / top).is_dir() for each in file.parents))
-
-
-def _import_of(name: str) -> TriedStep:
-    """The source does not say whether the last part is a module."""
-    holder, _, last = name.rpartition(".")
-    if not holder:
-        return TriedStep(f"import {name}", f"import {name}", name)
-    statement = f"from {holder} import {last}"
-    return TriedStep(statement, f"import sys, {holder}\nif '{name}' not in sys.modules: {statement}", name)
-
-
-def _main_modules(package: str, modules: Sequence[str]) -> list[str]:
-    """Some packages also install their tests and tools, under names of their own."""
-    public = [each for each in modules if re.fullmatch(r"[A-Za-z]\w*", each)]
-    return [each for each in public if canonicalize_name(each) == package] or public[: len(public) == 1]
+def _is_of_a_build(fault: MachineFault) -> bool:
+    return bool(re.search("Failed to (download and )?build", str(fault)))
 
 
 def _is_the_machines(error: str) -> bool:

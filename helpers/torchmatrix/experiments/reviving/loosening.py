@@ -1,39 +1,49 @@
-"""For a file that cannot be installed whatever is added: loosens or removes the lines that are in the way."""
+"""For a file that cannot be installed whatever is added: another way to build, or other lines."""
 
 from __future__ import annotations
 
 import dataclasses
 import re
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from torchmatrix.experiments.additions import name_of
-from torchmatrix.experiments.reviving.attempts import INSTALL, Attempter
+from torchmatrix.experiments.reviving.attempts import Attempt
+from torchmatrix.experiments.reviving.plans import InstallPlan, range_of
+from torchmatrix.experiments.reviving.steps import INSTALL
 
-_MOST_ATTEMPTS = 40  # most end in the resolver, within seconds
 _NAMED = re.compile(r"`([\w.-]+)[=`]|([\w.-]+)(?:\[[^\]]*\])?[=<>]=?\d")  # in uv's complaint, the culprit first
 
 
-def loosened(attempter: Attempter) -> Attempter:
-    """For the file with other lines, until it installs or none of its own is in the way. torch's line stays."""
-    attempter = attempter.following(attempter.plan.repaired()) if attempter.plan.refusal else attempter
-    for _ in range(_MOST_ATTEMPTS):
-        if not (error := attempter.attempt().failures.get(INSTALL)):
-            return attempter
-        if "No module named 'pkg_resources'" in error and not attempter.plan.old_build_tools:
-            attempter = attempter.following(dataclasses.replace(attempter.plan, old_build_tools=True))
-            continue
-        listed = {name_of(text): text for text in attempter.plan.requirements if name_of(text) != "torch"}
-        named = (canonicalize_name("".join(each)) for each in _NAMED.findall(error))
-        if not (culprit := next((name for name in named if name in listed), None)):
-            break
-        attempter = attempter.following(attempter.plan.with_line(culprit, _looser(listed[culprit])))
-    return attempter
+def built_otherwise(failed: Attempt) -> InstallPlan | None:
+    """Where a build misses a module, since pip builds in an environment of its own."""
+    plan, missing = failed.plan, re.findall(r"No module named '(\w+)", failed.failures.get(INSTALL, ""))
+    if "pkg_resources" in missing and not plan.old_build_tools:
+        return dataclasses.replace(plan, old_build_tools=True)
+    culprit = next(iter(_culprits(failed)), None) if missing else None
+    if culprit and culprit not in plan.built_last and missing[-1] in {"torch", "pip", *map(name_of, plan.lines)}:
+        return dataclasses.replace(plan, built_last=plan.built_last | {culprit})
+    return None
 
 
-def _looser(line: str) -> str:
-    """From a pin to its series, from there to any release, and then to nothing."""
-    if pin := re.fullmatch(r"(.*==\d+\.\d+)[\w.]*", line):
-        return f"{pin[1]}.*"
-    return re.split(r"[<>=!~]", line)[0] if Requirement(line).specifier else ""
+def loosened(failed: Attempt) -> InstallPlan | None:
+    """One line goes from a pin to its series, from there to any release, and then to nothing."""
+    plan, culprits = failed.plan, _culprits(failed)
+    if "No solution found" in failed.failures[INSTALL]:  # rather than lose a package, free another in the conflict
+        culprits = dict(sorted(culprits.items(), key=lambda each: not range_of(each[1])))
+    for name, line in culprits.items():
+        if pin := re.fullmatch(r"(.*==\d+\.\d+)[\w.]*", line):
+            return plan.with_line(name, f"{pin[1]}.*")
+        if range_of(line):
+            return plan.with_line(name, re.split(r"[<>=!~]", line)[0])
+        if INSTALL not in failed.untried:  # what only this machine cannot build, another can
+            return plan.with_line(name, "")
+    return None
+
+
+def _culprits(failed: Attempt) -> dict[str, str]:
+    """The file's own lines that the complaint names, by their packages. torch's stays."""
+    plan = failed.plan
+    own = {name_of(text): text for text in plan.lines if text not in plan.linked.requirements}
+    named = (canonicalize_name("".join(each)) for each in _NAMED.findall(failed.failures[INSTALL]))
+    return {name: own[name] for name in named if name in own and name != "torch"}

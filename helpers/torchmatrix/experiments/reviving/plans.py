@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from packaging.requirements import Requirement
 
@@ -11,8 +12,8 @@ from torchmatrix.base.errors import BadInput, MachineFault, Uninstallable
 from torchmatrix.base.wording import first_few
 from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.environments.resolver import Resolver
-from torchmatrix.experiments.additions import Additions, AdditionsReader, name_of
-from torchmatrix.experiments.reviving.asking import IndexAnswers, ask_the_index
+from torchmatrix.experiments.additions import FOR_BUILDING, Additions, AdditionsReader, name_of
+from torchmatrix.experiments.reviving.asking import ask_the_index
 from torchmatrix.experiments.reviving.dating import days_of
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.locks import Lock
@@ -22,32 +23,55 @@ from torchmatrix.readers.project_folder import absolute
 from torchmatrix.readers.whole_lists import PipInstall, WholeList
 from torchmatrix.session.runner import Session
 
+_BUILD_TOOLS = (*FOR_BUILDING, "ninja", "pip")
+
 
 @dataclass(frozen=True)
 class InstallPlan:
     python: str
     stand_ins: Lock  # PyPI's packages, in place of conda's and of an image's
-    installs: Sequence[PipInstall]  # only a Dockerfile has more than one
+    installs: Sequence[PipInstall]  # as the file has them. Only a Dockerfile has more than one
     linked: Additions  # folders, files and repositories
     left_out: Sequence[str]  # a sentence for each
-    changed: Mapping[str, str] = field(default_factory=dict)  # what replaces a package's own lines. Empty for nothing
     refusal: str = ""  # why pip would refuse the file at once
     repairs: Mapping[str, str] = field(default_factory=dict)  # the lines that would change that
+    # The rest is what a mend does to the file.
+    pins: tuple[str, ...] = ()  # added requirements. Each replaces a line that rules it out
+    changed: Mapping[str, str] = field(default_factory=dict)  # what replaces a package's own lines. Empty for nothing
+    built_last: frozenset[str] = frozenset()  # the packages that are built afterwards, with the others in sight
     old_build_tools: bool = False  # source archives are built with a setuptools that has pkg_resources
 
+    @cached_property
+    def lines(self) -> list[str]:
+        """All that the file then asks for, without the pins."""
+        return [*(text for each in self.installs for text in self._kept(each)), *self.linked.requirements]
+
+    @cached_property
+    def replaced(self) -> list[str]:
+        """The packages whose own lines leave the file."""
+        own = dict.fromkeys(
+            name_of(text) for each in self.installs for text in each.requirements if text not in self.lines
+        )
+        return list({**self.changed, **own})
+
     @property
-    def requirements(self) -> list[str]:
-        return [*(text for each in self.installs for text in each.requirements), *self.linked.requirements]
+    def last_lines(self) -> list[str]:
+        return [text for text in self.lines if name_of(text) in self.built_last]
+
+    @property
+    def build_tools(self) -> list[str]:
+        """What the packages that are built last need beside them, and the file does not name."""
+        named = {*map(name_of, (*self.lines, *self.pins))}
+        return [each for each in _BUILD_TOOLS if self.last_lines and name_of(each) not in named]
+
+    def with_pins(self, pins: Sequence[str]) -> InstallPlan:
+        """In place of earlier ones for the same packages."""
+        moved = {*map(name_of, pins)}
+        return replace(self, pins=(*(pin for pin in self.pins if name_of(pin) not in moved), *pins))
 
     def with_line(self, name: str, line: str) -> InstallPlan:
         """A module's name gives way to its package's, whatever `line` is."""
-        line = load_settings().misnamed.get(name, line)
-
-        def changed(texts: Sequence[str]) -> list[str]:
-            return list(filter(None, (line if name_of(text) == name else text for text in texts)))
-
-        installs = [replace(each, requirements=changed(each.requirements)) for each in self.installs]
-        return replace(self, installs=installs, changed={**self.changed, name: line})
+        return replace(self, changed={**self.changed, name: load_settings().misnamed.get(name, line)})
 
     def repaired(self) -> InstallPlan:
         plan = replace(self, refusal="")
@@ -55,26 +79,31 @@ class InstallPlan:
             plan = plan.with_line(name, line)
         return plan
 
-    def yielding_to(self, pins: Sequence[str]) -> InstallPlan:
-        """Without the lines that rule out one of these."""
-        own = {name_of(text): str(Requirement(text).specifier) for each in self.installs for text in each.requirements}
-        plan = self
-        for pin in pins:
-            if not overlaps(own.get(name_of(pin), ""), str(Requirement(pin).specifier)):
-                plan = plan.with_line(name_of(pin), "")
-        return plan
-
-    def lock(self, resolver: Resolver, more: Sequence[str], day: str = "") -> Lock:
-        """What is there after the last install, which takes `more` too."""
-        lock = self.stand_ins
+    def lock(self, resolver: Resolver, day: str = "") -> Lock:
+        """What is there before the builds that come last. On an earlier `day`, every environment had setuptools."""
+        lock, more = self.stand_ins, [*self.linked.requirements, *self.pins, *self.build_tools]
         for each in self.installs:
-            wanted = [*each.requirements, *([*self.linked.requirements, *more] if each is self.installs[-1] else ())]
-            options = [f"--upgrade-package={name_of(text)}" for text in each.requirements if each.options.upgrades]
+            own = [text for text in self._kept(each) if name_of(text) not in self.built_last]
+            wanted = [*own, *([*more, *["setuptools"] * bool(day)] if each is self.installs[-1] else ())]
+            options = [f"--upgrade-package={name_of(text)}" for text in own if each.options.upgrades]
             lock = resolver.whole(self.python, wanted, day, lock, [*options, *["--no-deps"] * each.options.no_deps])
         return lock
 
+    def _kept(self, install: PipInstall) -> list[str]:
+        texts = list(install.requirements)
+        for name, line in self.changed.items():
+            texts = list(filter(None, (line if name_of(text) == name else text for text in texts)))
+        pinned = {name_of(pin): range_of(pin) for pin in self.pins}
+        return [
+            text for text in texts if name_of(text) not in pinned or overlaps(range_of(text), pinned[name_of(text)])
+        ]
 
-def plan_for(session: Session, whole: WholeList, python: str, torch: str, index: IndexAnswers) -> InstallPlan:
+
+def range_of(requirement: str) -> str:
+    return str(Requirement(requirement).specifier)
+
+
+def plan_for(session: Session, whole: WholeList, python: str, torch: str) -> InstallPlan:
     """`torch` is the one that the file is expected to give."""
     linked = Additions(() if any(each.name == "torch" for each in whole.listing.entries) else ("torch",))
     notes = [f"Left out, as on no index: {', '.join(whole.left_out)}."] if whole.left_out else []
@@ -86,6 +115,7 @@ def plan_for(session: Session, whole: WholeList, python: str, torch: str, index:
             linked += reader.of_requirements([absolute(link, folder)], folder, whole.listing.source)
         except (MachineFault, BadInput):
             notes.append(f"Left out, since it could not be fetched or built here: {link}.")
+    index = ask_the_index(whole.requirements(python))
     notes += [f"Left out, since the index does not answer for it: {line}." for line in index.unanswered]
     installs = [
         replace(each, requirements=[line for line in each.requirements if line not in index.unanswered])
@@ -99,7 +129,7 @@ def plan_for(session: Session, whole: WholeList, python: str, torch: str, index:
     repairs = {name: name for name in faults if name in map(name_of, asked)}
     repairs |= {name_of(line): other for line, other in lacking.items()}
     stand_ins = _stand_ins(session.resolver, whole, python)
-    return InstallPlan(python, stand_ins, installs, linked, notes, refusal=refusal, repairs=repairs)
+    return InstallPlan(python, stand_ins, installs, linked, notes, refusal, repairs)
 
 
 def _stand_ins(resolver: Resolver, whole: WholeList, python: str) -> Lock:

@@ -1,0 +1,91 @@
+"""What is tried in a file's environment: the project's imports, and a training step."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from torchmatrix.catalogue.settings import load_settings
+from torchmatrix.environments.layers import CellContents
+from torchmatrix.matrix.definition import Matrix
+from torchmatrix.readers.errors import last_line
+from torchmatrix.readers.source.facts import Facts, Mention
+
+_WITHOUT_NUMPY = """
+import torch
+weight = torch.ones(2, requires_grad=True)
+weight.sum().backward()
+torch.optim.AdamW([weight]).step()
+"""
+
+
+@dataclass(frozen=True)
+class TriedStep:
+    title: str
+    code: str = field(default="", compare=False)
+    imported: str = ""  # by an import, such as torch.utils.data
+
+    @property
+    def top_module(self) -> str:
+        return self.imported.partition(".")[0]
+
+
+INSTALL, TRAINING = TriedStep("The install"), TriedStep("A training step")
+
+
+def distinct(errors: Mapping[TriedStep, str]) -> list[TriedStep]:
+    """The first step that gave each error."""
+    first = {last_line(error): step for step, error in reversed([*errors.items()])}
+    return [step for step in errors if step in first.values()]
+
+
+def imports_of(
+    source: Facts | None, listed: Iterable[str], contents: CellContents
+) -> tuple[list[TriedStep], list[str]]:
+    """The source's or, without any, each listed package's own module. With the modules that nothing provides."""
+    provided = {module for modules in contents.modules.values() for module in modules}
+    if source is None:
+        names = [module for name in listed for module in _main_modules(name, contents.modules.get(name, ()))]
+    else:
+        sure, own = source.sure_imports(), source.own_modules
+        names = sorted({each.name for each in sure if not _is_the_projects(each, own, provided)})
+    # pkg_resources and distutils were always there once, so no file lists them.
+    there = [name for name in names if name.partition(".")[0] in {*provided, "pkg_resources", "distutils"}]
+    tops = {name.partition(".")[0] for name in names} - {name.partition(".")[0] for name in there}
+    return list(map(_import_of, there)), sorted(tops - contents.standard)
+
+
+def training_steps(matrix: Matrix, versions: Mapping[str, str], imports: Sequence[TriedStep]) -> Iterator[TriedStep]:
+    """With the catalogue's probes of torch, and of each library that is imported."""
+    settings, tops = load_settings(), {each.top_module for each in imports}
+    if "torch" in versions:
+        yield TriedStep(TRAINING.title, settings.probe_code(matrix, "torch") if "numpy" in versions else _WITHOUT_NUMPY)
+    for name, library in matrix.distributions.items():
+        if name in versions and name in settings.probes and library.imports[name][0].partition(".")[0] in tops:
+            yield TriedStep(f"{TRAINING.title} with {name}", settings.probe_code(matrix, name))
+
+
+def _is_the_projects(imported: Mention, own_modules: Collection[str], provided: Collection[str]) -> bool:
+    """A module beside the importing file hides a package. A folder with no __init__.py only stands in for one."""
+    top, file = imported.name.partition(".")[0], Path(imported.place.partition(":")[0])
+    hides = any((file.parent / each).is_file() for each in (f"{top}.py", f"{top}/__init__.py"))
+    return top in own_modules or hides or (top not in provided and any((each / top).is_dir() for each in file.parents))
+
+
+def _import_of(name: str) -> TriedStep:
+    """The source does not say whether the last part is a module."""
+    holder, _, last = name.rpartition(".")
+    if not holder:
+        return TriedStep(f"import {name}", f"import {name}", name)
+    statement = f"from {holder} import {last}"
+    return TriedStep(statement, f"import sys, {holder}\nif '{name}' not in sys.modules: {statement}", name)
+
+
+def _main_modules(package: str, modules: Sequence[str]) -> list[str]:
+    """Some packages also install their tests and tools, under names of their own."""
+    public = [each for each in modules if re.fullmatch(r"[A-Za-z]\w*", each)]
+    return [each for each in public if canonicalize_name(each) == package] or public[: len(public) == 1]

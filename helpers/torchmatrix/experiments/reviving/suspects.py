@@ -1,0 +1,71 @@
+"""The pins that might remove one error, from the packages that it points to."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from collections.abc import Collection, Iterator, Mapping
+
+from packaging.utils import canonicalize_name
+
+from torchmatrix.catalogue.register import load_register
+from torchmatrix.catalogue.settings import load_settings
+from torchmatrix.environments.cataloguing import described
+from torchmatrix.experiments.additions import name_of
+from torchmatrix.experiments.reviving.asking import releases_in
+from torchmatrix.experiments.reviving.attempts import Attempt
+from torchmatrix.readers.errors import last_line
+
+_MOST_SUSPECTS = 3
+_YEARS_BACK = (1, 2, 4)
+_KNOWN_AS = {"pkg_resources": "setuptools", "distutils": "setuptools", "np": "numpy", "descriptors": "protobuf"}
+
+
+def pins_as_then(error: str, current: Attempt, changed: Mapping[str, str]) -> list[str]:
+    """`changed` has the pin of each package that was another on the file's day."""
+    return [changed[name] for name in _suspects(error, current, changed)]
+
+
+def pins_within_the_lines(error: str, current: Attempt) -> Iterator[str]:
+    """A package that another forgot to require. Then a lower limit, which is often what the file's author had."""
+    if missing := re.search(r"No module named '(\w+)'", last_line(error)):
+        name, register = canonicalize_name(missing[1]), load_register()
+        package = load_settings().misnamed.get(name, name)
+        # Only a name that projects are known to list. Anyone may have taken another on PyPI.
+        if package not in current.versions and package in register.packages and register.releases(package):
+            yield package
+    limits = filter(None, (re.match(r".*>=([\w.]+)", text) for text in current.plan.lines))
+    floors = {name_of(each[0]): each[1] for each in limits}
+    yield from (f"{name}=={floors[name]}" for name in _suspects(error, current, floors))
+
+
+def pins_of_other_years(error: str, current: Attempt) -> Iterator[str]:
+    """A limit that was set by hand may never have suited the others, and code may be older than its file."""
+    limited = {name_of(text): text for text in current.plan.lines if re.search("==|<|~=", text)}
+    for place, name in enumerate(_suspects(error, current, current.versions.keys() - {"torch"})):
+        if name in limited:
+            yield from (pin for pin in _years_from(name, current, 1))
+            yield f"{name}>{current.versions[name]}"
+        elif place == 0:
+            yield from (pin for years in _YEARS_BACK for pin in _years_from(name, current, -years))
+
+
+def _years_from(name: str, current: Attempt, years: int) -> list[str]:
+    """The pin of the newest release so long after the installed one, if there is another with a wheel."""
+    own, releases = current.versions[name], [described(each) for each in releases_in(name)]
+    if not (day := next((each.date for each in releases if each.version == own), "")):
+        return []
+    last = (datetime.date.fromisoformat(day) + datetime.timedelta(days=365 * years)).isoformat()
+    usable = (each for each in releases if each.has_wheel(current.plan.python) and each.serves(current.plan.python))
+    found = [e.version for e in usable if e.date <= last and not e.number.is_prerelease and "yanked" not in e.marks]
+    return [f"{name}=={version}" for version in found[-1:] if version != own]
+
+
+def _suspects(error: str, current: Attempt, among: Collection[str]) -> list[str]:
+    """The packages that the message names, and then those of its frames, the innermost first."""
+    frames = re.findall(r"site-packages/(\w+)", error)[::-1]
+    built = [] if current.versions else re.findall(r"`([\w.-]+)(?:==[^`]*)?`", error)
+    imported = re.findall(r"^(?:from|import) (\w+)", error)
+    words = [*built, *re.findall(r"[\w-]+", last_line(error)), *frames, *imported]
+    names = (_KNOWN_AS.get(word.lower()) or current.holders.get(word) or canonicalize_name(word) for word in words)
+    return [name for name in dict.fromkeys(names) if name in among][:_MOST_SUSPECTS]
