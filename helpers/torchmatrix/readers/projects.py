@@ -89,6 +89,7 @@ def _read_lock(listing: Listing, packages: list[Any]) -> None:
     listing.kind, listing.resolved = LOCK, True
     names = Counter(canonicalize_name(_text(package, "name")) for package in packages)
     needed_where = _conditions_of_dependencies(packages) if listing.everything else {}
+    usual_index = Counter(map(_index_of, packages)).most_common(1)[0][0]  # PyPI, or a mirror of it
     for number, package in sorted(enumerate(packages, 1), key=lambda each: _build_rank(each[1])):
         markers = _list(package, "resolution-markers") or list(_table(package, "markers").values())
         markers = markers or [_text(package, "markers") or _text(package, "marker")]
@@ -104,13 +105,20 @@ def _read_lock(listing: Listing, packages: list[Any]) -> None:
         if _build_rank(package) and any(entry.name == name for entry in listing.entries):
             listing.notes += [f"The lock also has {name} {version[:40]}, for other hardware."] * listing.matters(name)
             continue
+        # PyPI's builds stand in for PyTorch's own, and for no other maker's.
+        elsewhere = _index_of(package) != usual_index and "pytorch" not in _index_of(package) and name != "torch"
         listing.add(
             _text(package, "name"),
             f"=={version}" if version else "",
             f"{listing.source}, package {number}",
             " and ".join(f"({each})" for each in conditions if each),
-            from_source=bool(origins & {"git", "vcs", "directory", "editable", "virtual"}),
+            from_source=bool(origins & {"git", "vcs", "directory", "editable", "virtual"})
+            or (listing.everything and listing.forgiving and elsewhere),
         )
+
+
+def _index_of(package: Any) -> str:
+    return _text(package, "source", "registry") or _text(package, "source", "url") or _text(package, "index")
 
 
 def _conditions_of_dependencies(packages: list[Any]) -> dict[str, set[str]]:

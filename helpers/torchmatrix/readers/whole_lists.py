@@ -74,7 +74,7 @@ class WholeList:
 
     @property
     def left_out(self) -> list[str]:
-        """A lock's packages that come from no index."""
+        """The packages of a lock or a workspace that come from no index, or from one of their own."""
         return [each.name for each in self.listing.entries if each.from_source] if not self.links else []
 
 

@@ -50,6 +50,18 @@ RELEASES = {
     ("numpy", "1.26.0"): (THEN, TORCH, []),
     ("numpy", "2.0.0"): (NOW, TORCH, []),
     ("native", "1.0"): (THEN, FOR_NUMPY_1, ["numpy"]),
+    ("forgetful", "1.0"): (THEN, "import six", []),
+    ("six", "1.0"): (THEN, "", []),
+    ("guessing", "1.0"): (THEN, "import messy", []),
+    ("rooted", "1.0"): (THEN, "open('.project-root')", []),
+    ("first", "1.0"): (THEN, "", []),
+    ("jealous", "1.0"): (THEN, "import os, sys\nif 'first' in sys.modules: os.abort()", []),
+    ("picky", "1.0"): (THEN, "", ["paint<2"]),
+    ("modern", "1.0"): (THEN, "", ["hub"]),
+    ("modern", "2.0"): (NOW, "import hub\nassert not hasattr(hub, 'download'), 'too old'", ["hub"]),
+    ("wheel", "1.0"): (THEN, "", []),
+    ("ninja", "1.0"): (THEN, "", []),
+    ("pip", "1.0"): (THEN, "", []),
     ("hopeless", "1.0"): (THEN, "import os; os.abort()", []),
 }
 
@@ -57,12 +69,18 @@ RELEASES = {
 @pytest.fixture(scope="module")
 def dated_index(tmp_path_factory):
     index = ToyIndex(tmp_path_factory.mktemp("dated"))
-    for file in [*index.folder.glob("torch/*.whl"), *index.folder.glob("setuptools/*.whl")]:
+    for file in [
+        *index.folder.glob("torch/*.whl"),
+        *index.folder.glob("setuptools/*.whl"),
+        *index.folder.glob("wheel/*.whl"),
+    ]:
         file.unlink()
     for (name, version), (_, code, requires) in RELEASES.items():
         index.add(name, version, {f"{name}/__init__.py": code}, requires)
     index.add("setuptools", "70.0", {"pkg_resources/__init__.py": ""})
     index.add_source("ancient", "1.0", "import pkg_resources", builds_with=["setuptools"])
+    index.add_source("scatter", "1.0", "import torch")
+    index.add_source("flashy", "1.0", "import os, torch\nos.stat(os.environ['CUDA_HOME'] + '/bin/nvcc')")
     for (name, version), (day, *_) in RELEASES.items():
         page = index.folder / name / "index.html"
         page.write_text(
@@ -235,6 +253,72 @@ def test_a_build_that_needs_an_old_setuptools_fails_as_under_pip_and_is_mended(i
 
     assert answer["status"] == 1 and "pkg_resources" in answer["problems"][0]["cause"] + answer["problems"][0]["title"]
     assert answer["mend"]["changes"] == [] and "--build-constraint" in answer["mend"]["command"]
+
+
+def test_a_package_that_builds_with_torch_is_built_last(install):
+    answer = install("torch==2.0.0 scatter==1.0", "import torch, scatter")
+    mend = answer["mend"]
+
+    assert answer["status"] == 1 and "scatter==1.0 cannot be built" in answer["problems"][0]["title"]
+    assert (mend["changes"], mend["removes"], mend["leaves"], mend["basis"]) == ([], ["scatter"], [], "measured")
+    assert mend["command"].endswith("-m pip install --no-build-isolation scatter==1.0")
+
+
+def test_a_build_that_needs_cuda_is_advised_and_not_shown_as_proved(install):
+    mend = install("torch==2.0.0 flashy", "import torch, flashy")["mend"]
+
+    assert (mend["basis"], mend["leaves"]) == ("expected", ["The source imports flashy, which was not built"])
+    assert mend["command"].endswith("--no-build-isolation flashy")
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("Dockerfile", "FROM ubuntu\nRUN pip install torch==2.0.0 && pip install scatter --no-build-isolation"),
+        (
+            "pyproject.toml",
+            '[project]\ndependencies = ["torch", "scatter"]\n[tool.uv]\nno-build-isolation-package = ["Scatter"]',
+        ),
+    ],
+    ids=["dockerfile", "uv"],
+)
+def test_a_file_that_lets_a_build_see_torch_works(install, file, text):
+    answer = install(text, "import torch, scatter", file)
+
+    assert (answer["verdict"], answer["installed"]["imports"]) == ("works", 2)
+
+
+def test_a_package_that_another_forgot_is_added_only_if_projects_are_known_to_list_it(install):
+    answer = install("torch==2.0.0 forgetful guessing")
+
+    assert answer["mend"]["changes"] == ["six"]
+    assert [each.partition(":")[0] for each in answer["mend"]["leaves"]] == ["import guessing fails"]
+
+
+def test_code_that_is_older_than_its_file_gets_an_earlier_years_release(install):
+    assert install("torch==2.0.0 purged==9.0 hub", "from hub import download")["mend"]["changes"] == ["hub==1.0"]
+
+
+def test_a_pin_that_breaks_another_import_is_followed_by_the_pin_that_mends_that(install):
+    assert install("torch==2.0.0 tuner==1.0 modern")["mend"]["changes"] == ["hub==1.0", "modern==1.0"]
+
+
+def test_a_conflict_frees_a_pin_before_it_loses_a_package(install):
+    assert install("torch==2.0.0 picky paint==2.0")["mend"]["removes"] == ["paint"]
+
+
+def test_the_order_and_the_folder_of_the_trials_imports_are_not_blamed_on_the_file(install):
+    answer = install("torch==2.0.0 first jealous rooted")
+
+    assert answer["problems"] == [] and [each.split("`")[1] for each in answer["doubts"]] == ["import rooted"]
+
+
+def test_a_locks_package_from_an_index_of_its_own_is_left_out(install):
+    entry = '[[package]]\nname = "{}"\nversion = "{}"\nsource = {{ registry = "https://{}.example/simple" }}\n'
+    packages = [("torch", "2.0.0", "mirror"), ("paint", "1.0", "mirror"), ("private", "1.0+pt2", "maker")]
+    answer = install("".join(entry.format(*each) for each in packages), file="uv.lock")
+
+    assert (answer["verdict"], answer["doubts"]) == ("unknown", ["Left out, as not on PyPI: private."])
 
 
 def test_a_file_that_could_not_be_installed_whole_is_not_green(install):

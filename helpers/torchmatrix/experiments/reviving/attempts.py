@@ -36,13 +36,13 @@ _SCRIPT = paths.PACKAGE / "inject" / "first_steps.py"
 _SECONDS = 900
 _NO_MODULE = re.compile(r"No module named '(\w+)'")
 _NEEDS_CUDA = re.compile(r"\bnvcc\b|CUDA_HOME|cuda_runtime|(?i:cuda is not available)")
-# What a package needs of the machine as it loads: a system library, a screen, a GPU, a toolkit or the network.
+# What a package needs as it loads: a system library, a screen, a GPU, a toolkit, the network or the project's files.
 _OF_THE_MACHINE = re.compile(
     r"\blib(?!torch|c10|cudart|cublas|cudnn|cusparse|nv)[\w+.-]+\.so[\d.]*: cannot open shared object|_?tkinter\b"
     r"|cannot load library|library not found|locate \w+ shared library|DISPLAY|no NVIDIA driver|CUDA_HOME"
     r"|libcuda\.so|0 active drivers"
     r"|CUDA Setup failed|MuJoCo|JAVA_HOME|ffmpeg|Network is unreachable|name resolution"
-    r"|Read-only file system|[Oo]ffline ?[Mm]ode"
+    r"|Read-only file system|[Oo]ffline ?[Mm]ode|^FileNotFoundError(?!.*site-packages)"
 )
 
 

@@ -67,8 +67,8 @@ class Search:
             if (line, *pins) in self._futile or not (tried := self._pinning(current, plan.pins)):
                 continue
             if self._matches(tried, base) and not self._matches(base, tried):
-                return self._by_halves(current.plan.pins, tried)
-            traded = line and INSTALL not in tried.failures and line not in self._errors(tried)
+                return self._by_halves(base.plan.pins, tried)
+            traded = INSTALL not in tried.failures and ({line} if line else {*errors}) - {*self._errors(tried)}
             if traded and lookahead and (found := self._better_than(base, tried, lookahead - 1)):
                 return found
             self._futile.add((line, *pins))
