@@ -96,3 +96,24 @@ def test_the_mend_of_the_rest_says_what_it_leaves(ask):
     answer = check(ask, "torch==2.2.2\nnumpy\ncv2")
 
     assert answer.mend["changes"] == ["numpy<2"] and "cv2" in answer.mend["leaves"][0]
+
+
+@pytest.mark.parametrize(
+    ("line", "tables", "verdict"),
+    [
+        ("rospy", "", "broken"),
+        ("rospy", '[[tool.uv.index]]\nurl = "https://pypi.org/simple"', "broken"),
+        ("rospy", '[[tool.uv.index]]\nurl = "https://packages.example.com/simple"', "works"),
+        ("rospy", '[[tool.pdm.source]]\nurl = "https://packages.example.com/simple"', "works"),
+        ("rospy", '[tool.uv]\nfind-links = ["wheels"]', "works"),
+        ("rospy", '[tool.uv.sources]\nrospy = { git = "https://example.com/rospy" }', "works"),
+        ("rospy", "[tool.uv.sources]\nrospy = { workspace = true }", "works"),
+        ("flash_attn", "", "broken"),
+        ("flash_attn", '[tool.uv]\nno-build-isolation-package = ["flash-attn"]', "works"),
+        ("flash_attn", '[tool.uv.extra-build-dependencies]\nflash_attn = ["torch"]', "works"),
+    ],
+)
+def test_a_projects_dependency_is_held_against_pypi_unless_its_tables_say_otherwise(ask, line, tables, verdict):
+    project = f'[project]\ndependencies = ["torch==2.5.1", "{line}"]\n{tables}'
+
+    assert check(ask, project, name="pyproject.toml").verdict == verdict

@@ -8,7 +8,12 @@ import subprocess
 import pytest
 
 from torchmatrix.environments.releases import File, Release
+from torchmatrix.experiments.additions import Additions
 from torchmatrix.experiments.reviving import dating
+from torchmatrix.experiments.reviving.attempts import Attempt
+from torchmatrix.experiments.reviving.plans import InstallPlan
+from torchmatrix.experiments.reviving.suspects import pins_within_the_lines
+from torchmatrix.matrix.locks import Lock
 from toy_index import ToyIndex
 
 THEN, NOW = "2024-03-01", "2026-03-01"
@@ -50,9 +55,6 @@ RELEASES = {
     ("numpy", "1.26.0"): (THEN, TORCH, []),
     ("numpy", "2.0.0"): (NOW, TORCH, []),
     ("native", "1.0"): (THEN, FOR_NUMPY_1, ["numpy"]),
-    ("forgetful", "1.0"): (THEN, "import six", []),
-    ("six", "1.0"): (THEN, "", []),
-    ("guessing", "1.0"): (THEN, "import messy", []),
     ("rooted", "1.0"): (THEN, "open('.project-root')", []),
     ("first", "1.0"): (THEN, "", []),
     ("jealous", "1.0"): (THEN, "import os, sys\nif 'first' in sys.modules: os.abort()", []),
@@ -78,6 +80,7 @@ def dated_index(tmp_path_factory):
     for (name, version), (_, code, requires) in RELEASES.items():
         index.add(name, version, {f"{name}/__init__.py": code}, requires)
     index.add("setuptools", "70.0", {"pkg_resources/__init__.py": ""})
+    index.add("protobuf", "1.0", {"google/protobuf/__init__.py": ""})
     index.add_source("ancient", "1.0", "import pkg_resources", builds_with=["setuptools"])
     index.add_source("scatter", "1.0", "import torch")
     index.add_source("flashy", "1.0", "import os, torch\nos.stat(os.environ['CUDA_HOME'] + '/bin/nvcc')")
@@ -150,6 +153,13 @@ def test_only_what_the_source_surely_imports_is_tried(install):
     answer = install("torch==2.0.0 tuner==1.0", "import torch\ntry:\n import tuner\nexcept ImportError:\n pass")
 
     assert (answer["verdict"], answer["installed"]["imports"], answer["installed"]["trained"]) == ("works", 1, True)
+
+
+def test_another_makers_part_of_a_shared_folder_is_unlisted_and_not_broken(install):
+    answer = install("torch==2.0.0 protobuf", "import google.protobuf\nfrom google.colab import drive")
+
+    assert (answer["verdict"], answer["installed"]["imports"]) == ("works", 1)
+    assert any("also imports google.colab," in note for note in answer["notes"])
 
 
 def test_the_machines_lack_is_not_the_files_and_nothing_is_written(install, toy):
@@ -288,11 +298,13 @@ def test_a_file_that_lets_a_build_see_torch_works(install, file, text):
     assert (answer["verdict"], answer["installed"]["imports"]) == ("works", 2)
 
 
-def test_a_package_that_another_forgot_is_added_only_if_projects_are_known_to_list_it(install):
-    answer = install("torch==2.0.0 forgetful guessing")
+@pytest.mark.parametrize(
+    ("module", "added"), [("six", ["six"]), ("cv2", ["opencv-python"]), ("rospy", []), ("anyones_name", [])]
+)
+def test_a_package_that_another_forgot_is_added_only_if_projects_are_known_to_list_it(module, added):
+    attempt = Attempt(InstallPlan("3.11", Lock(""), [], Additions(), []))
 
-    assert answer["mend"]["changes"] == ["six"]
-    assert [each.partition(":")[0] for each in answer["mend"]["leaves"]] == ["import guessing fails"]
+    assert list(pins_within_the_lines(f"ModuleNotFoundError: No module named '{module}'", attempt)) == added
 
 
 def test_code_that_is_older_than_its_file_gets_an_earlier_years_release(install):

@@ -10,6 +10,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from torchmatrix.catalogue.settings import load_settings
+from torchmatrix.environments.integrity import site_packages
 from torchmatrix.environments.layers import CellContents
 from torchmatrix.matrix.definition import Matrix
 from torchmatrix.readers.errors import last_line
@@ -56,7 +57,17 @@ def imports_of(
     # pkg_resources and distutils were always there once, so no file lists them.
     there = [name for name in names if name.partition(".")[0] in {*provided, "pkg_resources", "distutils"}]
     tops = {name.partition(".")[0] for name in names} - {name.partition(".")[0] for name in there}
-    return list(map(_import_of, there)), sorted(tops - contents.standard)
+    elsewhere = {name: part for name in there if (part := _lacking_part(name, Path(contents.prefix)))}
+    steps = [_import_of(name) for name in there if name not in elsewhere]
+    return steps, sorted({*tops, *elsewhere.values()} - contents.standard)
+
+
+def _lacking_part(name: str, environment: Path) -> str:
+    """Such as google.colab. protobuf brings the folder google, in which each part is a package of its own."""
+    top, second, *_ = *name.split("."), ""
+    folder = site_packages(environment) / top
+    is_shared = folder.is_dir() and not any(folder.glob("__init__.*"))
+    return f"{top}.{second}" if second and is_shared and not any(folder.glob(f"{second}*")) else ""
 
 
 def training_steps(matrix: Matrix, versions: Mapping[str, str], imports: Sequence[TriedStep]) -> Iterator[TriedStep]:
