@@ -50,7 +50,7 @@ RELEASES = {
     ("strict", "2.0"): (THEN, "", ["paint>=2"]),
     ("purged", "9.0"): (NOW, "", []),
     ("early", "1.0"): (THEN, "from hub import download", ["hub"]),
-    ("early", "2.0"): (NOW, "", ["hub"]),
+    ("early", "2.0"): (NOW, "", ["hub", "quiet>=2"]),
     ("pyyaml", "6.0"): (THEN, "", []),
     ("numpy", "1.26.0"): (THEN, TORCH, []),
     ("numpy", "2.0.0"): (NOW, TORCH, []),
@@ -252,10 +252,10 @@ def test_a_modules_name_gives_way_to_its_packages(install):
     assert (answer["mend"]["changes"], answer["mend"]["removes"]) == (["pyyaml"], ["yaml"])
 
 
-def test_a_pin_that_never_suited_the_others_is_raised(install):
-    answer = install("torch==2.0.0 early==1.0 hub==2.0", "import torch, early")
+def test_a_pin_that_never_suited_the_others_is_raised_with_those_that_hold_it_back(install):
+    answer = install("torch==2.0.0 early==1.0 hub==2.0 quiet==1.0", "import torch, early")
 
-    assert (answer["mend"]["changes"], answer["mend"]["removes"]) == (["early>1.0"], ["early"])
+    assert (answer["mend"]["changes"], answer["mend"]["removes"]) == (["quiet", "early>1.0"], ["quiet", "early"])
 
 
 def test_a_build_that_needs_an_old_setuptools_fails_as_under_pip_and_is_mended(install):

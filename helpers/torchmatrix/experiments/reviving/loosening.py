@@ -29,7 +29,7 @@ def built_otherwise(failed: Attempt) -> InstallPlan | None:
 def loosened(failed: Attempt) -> InstallPlan | None:
     """One line goes from a pin to its series, from there to any release, and then to nothing."""
     plan, culprits = failed.plan, _culprits(failed)
-    if "No solution found" in failed.failures[INSTALL]:  # rather than lose a package, free another in the conflict
+    if is_a_conflict(failed):  # rather than lose a package, free another in the conflict
         culprits = dict(sorted(culprits.items(), key=lambda each: not range_of(each[1])))
     for name, line in culprits.items():
         if pin := re.fullmatch(r"(.*==\d+\.\d+)[\w.]*", line):
@@ -39,6 +39,10 @@ def loosened(failed: Attempt) -> InstallPlan | None:
         if INSTALL not in failed.untried:  # what only this machine cannot build, another can
             return plan.with_line(name, "")
     return None
+
+
+def is_a_conflict(attempt: Attempt) -> bool:
+    return "No solution found" in attempt.failures.get(INSTALL, "")
 
 
 def _culprits(failed: Attempt) -> dict[str, str]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from torchmatrix.experiments.additions import name_of
 from torchmatrix.experiments.reviving.answering import AttemptJudge
 from torchmatrix.experiments.reviving.attempts import Attempt, Attempter
-from torchmatrix.experiments.reviving.loosening import built_otherwise, loosened
+from torchmatrix.experiments.reviving.loosening import built_otherwise, is_a_conflict, loosened
 from torchmatrix.experiments.reviving.plans import InstallPlan
 from torchmatrix.experiments.reviving.steps import INSTALL
 from torchmatrix.experiments.reviving.suspects import pins_as_then, pins_of_other_years, pins_within_the_lines
@@ -66,6 +66,8 @@ class Search:
             plan = current.plan.with_pins(pins)
             if (line, *pins) in self._futile or not (tried := self._pinning(current, plan.pins)):
                 continue
+            if current.versions and plan.replaced != current.plan.replaced:
+                tried = self._making_room(tried)
             if self._matches(tried, base) and not self._matches(base, tried):
                 return self._by_halves(base.plan.pins, tried)
             traded = INSTALL not in tried.failures and ({line} if line else {*errors}) - {*self._errors(tried)}
@@ -73,6 +75,14 @@ class Search:
                 return found
             self._futile.add((line, *pins))
         return None
+
+    def _making_room(self, tried: Attempt) -> Attempt:
+        """Where every package is pinned, one cannot move alone."""
+        for _ in range(_MOST_LOOSENINGS):
+            if not is_a_conflict(tried) or not (plan := loosened(tried)) or len(plan.lines) < len(tried.plan.lines):
+                break
+            tried = self._attempter.attempt(plan)
+        return tried
 
     def _remedies(self, current: Attempt, errors: Mapping[str, str]) -> Iterator[tuple[str, Sequence[str]]]:
         """Pins, with the error that they aim at, if only one. What changes a line of the file comes late."""
