@@ -46,7 +46,10 @@ def departures_from_pins(
             if name in versions:
                 is_a_doubt = listed.get(name, ABSENT) != ABSENT and not _is_recorded(adviser, pin, name)
             else:
-                is_a_doubt = own is not None or (not read.resolved and _broke_a_plain_install(adviser, stack, name))
+                # A pin with no limit is of a package that must be there, and that only an unknown one may bring.
+                is_missed = not limit and name not in read.listing.in_the_image
+                broke = is_missed or _broke_a_plain_install(adviser, stack, name)
+                is_a_doubt = own is not None or (not read.resolved and broke)
             has = {None: f"does not list {name}", ABSENT: f"has no {name}"}.get(own, f"has {label({name: own or ''})}")
             text = f"It was measured with {needed}, and this stack {has}. {pin.why}"
             departures.append(Departure(str(needed), text, is_outside, is_a_doubt))

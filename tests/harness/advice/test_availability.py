@@ -117,3 +117,11 @@ def test_a_projects_dependency_is_held_against_pypi_unless_its_tables_say_otherw
     project = f'[project]\ndependencies = ["torch==2.5.1", "{line}"]\n{tables}'
 
     assert check(ask, project, name="pyproject.toml").verdict == verdict
+
+
+def test_a_needed_package_that_only_one_outside_the_catalogue_may_bring_is_a_doubt(ask):
+    listed = "torch==2.1.1\nnumpy<2\ndgl\n"
+    answer = check(ask, listed)
+
+    assert (answer.verdict, answer.mend["changes"]) == ("unknown", ["packaging"])
+    assert check(ask, listed + "matplotlib").verdict == "works"
