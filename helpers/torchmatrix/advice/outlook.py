@@ -22,14 +22,14 @@ from torchmatrix.advice.obstacles import (
     from_hazard,
     from_system,
 )
-from torchmatrix.advice.pins import departures_from_pins
+from torchmatrix.advice.pins import Departure, departures_from_pins
 from torchmatrix.catalogue.builds import UsersGpu
 from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.judge.examining import Examination
 from torchmatrix.judge.verdicts import Basis, Verdict, ranked
 from torchmatrix.matrix.definition import Matrix
-from torchmatrix.matrix.known_issues import OTHER_PACKAGES, KnownIssue
-from torchmatrix.matrix.ranges import ABSENT, is_exact, overlaps
+from torchmatrix.matrix.known_issues import OTHER_PACKAGES
+from torchmatrix.matrix.ranges import ABSENT, admits, is_exact, overlaps
 from torchmatrix.readers.stack import Stack
 
 
@@ -103,15 +103,19 @@ class Forecaster:
         doubts = [] if run else [*self.stack.doubts, *self._doubts(install, stack)]
         pins = departures_from_pins(self.adviser, self.stack, stack, listed, versions) if stack and not run else []
         # Where the file may not show its stack, only what stops the install is sure.
-        unsure = set() if run else self._unless_numpy_is_held_back(hazards, listed)
+        untold = [] if run else self._may_decide_numpy(listed)
+        unsure = {each.id for each in hazards if untold and "numpy<2" in each.add}
         stopping = [each for each in obstacles if each.flaw.known_issue not in unsure]
         wrong = [each for each in answer.problems if each.known_issue not in unsure]
         sure = stopping or (wrong and (run or not self.stack.doubts))
+        holders = ", ".join(untold[:3])
         if unsure & {*told, *(each.flaw.known_issue for each in obstacles)}:
-            holders = ", ".join(sorted(self.installer.strangers & self.stack.listing.limited)[:3])
             doubts.append(
                 f"It breaks with the newest NumPy, which a package outside the catalogue may hold back: {holders}."
             )
+        elif untold and not sure and self._is_from_before_numpy_2(install):
+            text = f"Its pins are older than NumPy 2, which it gets. Nothing shows that this suits {holders}."
+            pins.append(Departure("numpy<2", text, is_outside=False, is_a_doubt=True))
         doubts += [pin.text for pin in pins if pin.is_a_doubt]
         flaws = [each.flaw if each.flaw.applies or not source else source.marked(each.flaw) for each in obstacles]
         met = {flaw.name: flaw for flaw in answer.problems if flaw.basis is Basis.MEASURED}
@@ -147,11 +151,19 @@ class Forecaster:
         shown = None if install.builds.get("torch") == "cpu" else self.stack.gpu
         return asked.over(shown) if (asked := self.adviser.question.gpu) else shown
 
-    def _unless_numpy_is_held_back(self, hazards: Sequence[KnownIssue], listed: Mapping[str, str]) -> set[str]:
-        """Old releases often limit NumPy, and nothing is known of one that the catalogue lacks."""
-        may_hold = not self.stack.resolved and self.installer.strangers & self.stack.listing.limited
-        open_ = may_hold and overlaps(wanted := listed.get("numpy", ""), "<2") and overlaps(wanted, ">=2")
-        return {each.id for each in hazards if open_ and "numpy<2" in each.add}
+    def _may_decide_numpy(self, listed: Mapping[str, str]) -> list[str]:
+        """The limited packages outside the catalogue, where NumPy is open. Old releases often limit it, or need to."""
+        wanted = listed.get("numpy", "")
+        is_open = overlaps(wanted, "<2") and overlaps(wanted, ">=2") and not self.stack.resolved
+        return sorted(self.installer.strangers & self.stack.listing.limited) if is_open else []
+
+    def _is_from_before_numpy_2(self, install: Install) -> bool:
+        """By the newest of its pins, of which it takes two to date a file."""
+        picks, numpy_2 = install.resolution.picks, self.catalogue.release("numpy", "2.0.0")
+        pinned = {name for name, wanted in install.order.wanted.items() if wanted.startswith("==")}
+        days = [picks[name].date for name in pinned & picks.keys()]
+        gets_it = admits(">=2", install.versions.get("numpy", ABSENT))
+        return bool(numpy_2 and gets_it and len(days) > 1 and max(days) < numpy_2.date)
 
     def _versions_of(self, install: Install) -> dict[str, str]:
         """Without a library's second distribution that only came along, and a Python that is only a guess."""

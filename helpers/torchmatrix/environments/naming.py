@@ -27,7 +27,8 @@ from torchmatrix.matrix.ranges import series
 
 _UNREADABLE = (griffe.AliasResolutionError, griffe.CyclicAliasError, ValueError)
 _MAKES_UP_NAMES = re.compile(
-    r"\bimport \*|\bglobals\(\)(\[|\.update)|\bsys\.modules\[|\bsetattr\((sys\.|this|mod)|^\s*def __getattr__\(\w+[:)]",
+    r"\bimport \*|\bglobals\(\)(\[|\.update)|\bsys\.modules\[|\bsetattr\((sys\.|this|mod\b)"
+    r"|^\s*def __getattr__\(\w+[:)]",
     re.MULTILINE,
 )
 _DEEPEST_CLASS = 4  # a class is listed under import paths up to this long, and where it is defined

@@ -125,3 +125,26 @@ def test_a_needed_package_that_only_one_outside_the_catalogue_may_bring_is_a_dou
 
     assert (answer.verdict, answer.mend["changes"]) == ("unknown", ["packaging"])
     assert check(ask, listed + "matplotlib").verdict == "works"
+
+
+@pytest.mark.parametrize(
+    ("more", "verdict"),
+    [
+        ("nibabel==3.2.1", "unknown"),
+        ("nibabel", "works"),
+        ("nibabel==3.2.1\nnumpy<2", "works"),
+        ("nibabel==5.3.2\neinops==0.8.1", "works"),
+    ],
+)
+def test_an_unknown_pin_from_before_numpy_2_is_not_vouched_for_beside_it(ask, more, verdict):
+    answer = check(ask, f"torch==2.3.1\ntqdm==4.62.3\n{more}")
+
+    assert answer.verdict == verdict
+    assert verdict == "works" or ("nibabel" in answer.doubts[0] and answer.mend["changes"] == ["numpy<2"])
+
+
+def test_a_name_that_a_module_of_transformers_has_lost_is_known(ask):
+    ask.write("train.py", "from transformers.modeling_utils import no_init_weights")
+    answer = check(ask, "torch\ntransformers==5.1.0", "--source", "train.py")
+
+    assert "no_init_weights was removed in transformers 5.0" in answer.problems[0]["title"]
