@@ -25,7 +25,13 @@ from torchmatrix.readers.listing import INSTALL_LOG
 
 # How well a cause fits. Versions in the text that bear it out add one.
 _GENERAL, _NAMED, _PARTICULAR = 0, 2, 4
-_IMPORTED_AS = {"scikit-learn": "sklearn", "scikit-image": "skimage", "opencv-python": "cv2", "hydra-core": "hydra"}
+_IMPORTED_AS = {
+    "scikit-learn": "sklearn",
+    "scikit-image": "skimage",
+    "opencv-python": "cv2",
+    "hydra-core": "hydra",
+    "tensorboardx": "tensorboardX",
+}
 _DAMAGED = re.compile(r"Unsupported operand \d+|invalid load key|failed finding central directory|Ran out of input")
 
 

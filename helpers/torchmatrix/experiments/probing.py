@@ -60,8 +60,9 @@ def probe_releases(session: Session, names: Sequence[str], said: Callable[[str, 
 def _mends(
     matrix: Matrix, hazards: Sequence[KnownIssue], name: str, versions: Mapping[str, str], probe: Probe
 ) -> list[str]:
-    """Of every hazard that holds, if one of those that have a mend explains the failure. The probed release stays."""
-    mendable = (hazard for hazard in hazards if hazard.add and name not in (Requirement(t).name for t in hazard.add))
+    """Of every hazard that holds, if one of those that have a mend explains the failure. The probed release stays,
+    and so does torch."""
+    mendable = (h for h in hazards if h.add and {name, "torch"}.isdisjoint(Requirement(t).name for t in h.add))
     holding = [hazard for hazard in mendable if hazard.affects(matrix, versions)]
     if not any(hazard.error.search(probe.error) for hazard in holding):
         return []

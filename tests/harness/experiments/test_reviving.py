@@ -14,6 +14,8 @@ from torchmatrix.experiments.reviving.attempts import Attempt
 from torchmatrix.experiments.reviving.plans import InstallPlan
 from torchmatrix.experiments.reviving.suspects import pins_within_the_lines
 from torchmatrix.matrix.locks import Lock
+from torchmatrix.readers.listing import InstallStep
+from torchmatrix.readers.whole_lists import PipInstall
 from toy_index import ToyIndex
 
 THEN, NOW = "2024-03-01", "2026-03-01"
@@ -305,6 +307,17 @@ def test_a_package_that_another_forgot_is_added_only_if_projects_are_known_to_li
     attempt = Attempt(InstallPlan("3.11", Lock(""), [], Additions(), []))
 
     assert list(pins_within_the_lines(f"ModuleNotFoundError: No module named '{module}'", attempt)) == added
+
+
+@pytest.mark.parametrize(
+    ("pin", "replaced", "build"),
+    [("torch>=2", [], ""), ("torch==2.8.0", ["torch"], ""), ("torch==2.7.1+cu128", ["torch"], "cu128")],
+)
+def test_a_pin_replaces_a_line_that_rules_it_out_or_that_may_name_another_build(pin, replaced, build):
+    installs = [PipInstall(["torch==2.7.1", "six"], InstallStep())]
+    plan = InstallPlan("3.11", Lock(""), installs, Additions(), []).with_pins([pin])
+
+    assert (plan.replaced, plan.torch_build) == (replaced, build)
 
 
 def test_code_that_is_older_than_its_file_gets_an_earlier_years_release(install):

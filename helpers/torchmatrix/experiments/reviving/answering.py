@@ -57,11 +57,11 @@ class AttemptJudge:
         """Those that no import shows, such as a removed argument."""
         return self._judged(attempt)[2]
 
-    def catalogues_mends(self, attempt: Attempt) -> list[list[str]]:
-        """The offline answer's, and that for the installed versions. With PyPI's build in place of any other."""
+    def catalogues_mends(self, attempt: Attempt) -> list[Sequence[str]]:
+        """The offline answer's, and that for the installed versions."""
         exact = self._as_installed(attempt)
         mends = filter(None, [self._expected.mend, check(exact).mend if exact else None])
-        return [[each.partition("+")[0] for each in mend.changes] for mend in mends if mend.changes]
+        return [mend.changes for mend in mends if mend.changes]
 
     def pins_for(self, error: str, attempt: Attempt) -> list[Sequence[str]]:
         """A cause that only its error shows has no range, and still names its pins."""
@@ -71,7 +71,9 @@ class AttemptJudge:
 
     def _judged(self, attempt: Attempt) -> tuple[Answer, list[Flaw], list[Flaw]]:
         """The answer for its versions, the problems that ran, and the others."""
-        if (key := repr((attempt.plan.python, attempt.versions, attempt.failures))) not in self._answers:
+        if (
+            key := repr((attempt.plan.python, attempt.plan.torch_build, attempt.versions, attempt.failures))
+        ) not in self._answers:
             answer, unseen = self._expected, list[Flaw]()
             failed = list({each.name: each for each in reversed([*self._failures(attempt)])}.values())[::-1]
             if exact := self._as_installed(attempt):
@@ -91,7 +93,8 @@ class AttemptJudge:
         # PyPI's build was installed, and the file may name another.
         same_torch = expected.assessed and expected.assessed["torch"] == attempt.versions["torch"]
         for_the_gpu = expected if same_torch else answer
-        unseen = [each for each in for_the_gpu.problems if each.known_issue in OF_THE_GPU]
+        chosen = attempt.plan.torch_build  # by the catalogue's mend, to suit the GPU
+        unseen = [each for each in for_the_gpu.problems if each.known_issue in OF_THE_GPU and not chosen]
         unseen += [each for each in answer.problems if each.name not in settled and told.isdisjoint(each.where)]
         return dataclasses.replace(answer, build=for_the_gpu.build), unseen
 

@@ -49,14 +49,17 @@ class InstallPlan:
     @cached_property
     def replaced(self) -> list[str]:
         """The packages whose own lines leave the file."""
-        own = dict.fromkeys(
-            name_of(text) for each in self.installs for text in each.requirements if text not in self.lines
-        )
-        return list({**self.changed, **own})
+        gone = (text for each in self.installs for text in each.requirements if text not in self.lines)
+        return list(dict.fromkeys([*self.changed, *map(name_of, gone)]))
 
     @property
     def last_lines(self) -> list[str]:
         return [text for text in self.lines if name_of(text) in self.built_last]
+
+    @property
+    def torch_build(self) -> str:
+        """That a pin names, such as cu128."""
+        return next((pin.partition("+")[2] for pin in self.pins if "+" in pin), "")
 
     @property
     def build_tools(self) -> list[str]:
@@ -81,7 +84,8 @@ class InstallPlan:
 
     def lock(self, resolver: Resolver, day: str = "") -> Lock:
         """What is there before the builds that come last. On an earlier `day`, every environment had setuptools."""
-        lock, more = self.stand_ins, [*self.linked.requirements, *self.pins, *self.build_tools]
+        pins = (pin.partition("+")[0] for pin in self.pins)  # PyPI's build stands in for any other
+        lock, more = self.stand_ins, [*self.linked.requirements, *pins, *self.build_tools]
         for each in self.installs:
             own = [text for text in self._kept(each) if name_of(text) not in self.built_last]
             wanted = [*own, *([*more, *["setuptools"] * bool(day)] if each is self.installs[-1] else ())]
@@ -93,10 +97,12 @@ class InstallPlan:
         texts = list(install.requirements)
         for name, line in self.changed.items():
             texts = list(filter(None, (line if name_of(text) == name else text for text in texts)))
-        pinned = {name_of(pin): range_of(pin) for pin in self.pins}
-        return [
-            text for text in texts if name_of(text) not in pinned or overlaps(range_of(text), pinned[name_of(text)])
-        ]
+        return [text for text in texts if not any(_replaces(pin, text) for pin in self.pins)]
+
+
+def _replaces(pin: str, line: str) -> bool:
+    """Where it rules the line out, or names a build, as the line may have."""
+    return name_of(pin) == name_of(line) and ("+" in pin or not overlaps(range_of(line), range_of(pin)))
 
 
 def range_of(requirement: str) -> str:

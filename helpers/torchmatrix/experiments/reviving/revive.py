@@ -10,6 +10,7 @@ from torchmatrix.advice.answer import Answer, Mend
 from torchmatrix.advice.check import check
 from torchmatrix.advice.outlook import Forecaster, subjects_of
 from torchmatrix.base.errors import BadInput, MachineFault
+from torchmatrix.catalogue.builds import index_of
 from torchmatrix.environments.building import BUILD_CONSTRAINTS
 from torchmatrix.environments.scratch import scratch_folder
 from torchmatrix.experiments.additions import name_of
@@ -82,9 +83,9 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
 def _as_written(attempter: Attempter, plan: InstallPlan, whole: WholeList) -> Attempt:
     """With the builds that the file itself lets see its other packages."""
     attempt = attempter.attempt(plan)
-    while (
-        other := built_otherwise(attempt)
-    ) and attempt.plan.built_last < other.built_last <= whole.listing.built_in_place:
+    while other := built_otherwise(attempt):
+        if not attempt.plan.built_last < other.built_last <= whole.listing.built_in_place:
+            break
         attempt = attempter.attempt(other)
     return attempt
 
@@ -95,20 +96,18 @@ def _as_a_mend(forecaster: Forecaster, mended: Attempt, after: Answer, whole: Wh
     changes = (*(text for text in plan.changed.values() if text in plan.lines and text not in last), *plan.pins)
     of_the_file = ["-r", file] if file.endswith((".txt", ".in")) and whole.is_pips_alone else []
     pip = [f"python{plan.python}", "-m", "pip", "install"]
-    command = shlex.join([*pip, *of_the_file, *changes, *(plan.build_tools if last else ())])
+    index = ["--extra-index-url", index_of(plan.torch_build)] if plan.torch_build else []
+    command = shlex.join([*pip, *of_the_file, *index, *changes, *(plan.build_tools if last else ())])
     if plan.old_build_tools:
         limits = "old-setuptools.txt"
         command = f"echo '{BUILD_CONSTRAINTS.strip()}' > {limits} && {command} --build-constraint {limits}"
     command += f" && {shlex.join([*pip, '--no-build-isolation', *last])}" if last else ""
     removes = tuple(dict.fromkeys([*plan.replaced, *map(name_of, last)]))
-    leaves = tuple(each.name for each in after.problems)
-    lacking = (name for name in removes if name.replace("-", "_") in mended.absent)
-    leaves += tuple(
-        f"The source imports {name}{', which was not built' * (name in plan.built_last)}" for name in lacking
-    )
-    proved = not (forecaster.adviser.question.gpu or forecaster.stack.gpu) and {*map(name_of, last)} <= {
-        *mended.versions
-    }
+    unbuilt = {*map(name_of, last)} - {*mended.versions}
+    leaves = [each.name for each in after.problems]
+    for name in (name for name in removes if name.replace("-", "_") in mended.absent):
+        leaves.append(f"The source imports {name}{', which was not built' if name in unbuilt else ''}")
+    proved = not (unbuilt or plan.torch_build or forecaster.adviser.question.gpu or forecaster.stack.gpu)
     stack = subjects_of(forecaster.adviser.matrix, mended.versions)
     basis = Basis.MEASURED if proved else Basis.EXPECTED
-    return Mend(changes, command, stack, basis, leaves, removes=(*removes, *whole.listing.unreadable_to_pip))
+    return Mend(changes, command, stack, basis, tuple(leaves), removes=(*removes, *whole.listing.unreadable_to_pip))
