@@ -27,7 +27,7 @@ from torchmatrix.matrix.ranges import series
 
 _UNREADABLE = (griffe.AliasResolutionError, griffe.CyclicAliasError, ValueError)
 _MAKES_UP_NAMES = re.compile(
-    r"\bimport \*|\bglobals\(\)(\[|\.update)|\bsys\.modules\[|\bsetattr\((sys\.|this|mod\b)"
+    r"\bimport \*|\bglobals\(\)(\[|\.update)|\bsys\.modules\[(?!\w+\.__module__)|\bsetattr\((sys\.|this|mod\b)"
     r"|^\s*def __getattr__\(\w+[:)]",
     re.MULTILINE,
 )

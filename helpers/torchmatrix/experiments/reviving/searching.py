@@ -63,11 +63,11 @@ class Search:
         known = () if current is base else self._errors(base)
         errors = {line: error for line, error in self._errors(current).items() if line not in known}
         for line, pins in self._remedies(current, errors) if errors else ():
-            plan = current.plan.with_pins(pins)
-            if (line, *pins) in self._futile or not (tried := self._pinning(current, plan.pins)):
+            if (line, *pins) in self._futile or not (
+                tried := self._pinning(current, current.plan.with_pins(pins).pins)
+            ):
                 continue
-            if current.versions and plan.replaced != current.plan.replaced:
-                tried = self._making_room(tried)
+            tried = self._making_room(tried) if current.versions else tried
             if self._matches(tried, base) and not self._matches(base, tried):
                 return self._by_halves(base.plan.pins, tried)
             traded = INSTALL not in tried.failures and ({line} if line else {*errors}) - {*self._errors(tried)}
@@ -77,8 +77,8 @@ class Search:
         return None
 
     def _making_room(self, tried: Attempt) -> Attempt:
-        """Where every package is pinned, one cannot move alone."""
-        for _ in range(_MOST_LOOSENINGS):
+        """Loosens the lines that a new pin conflicts with. Where every package is pinned, none can move alone."""
+        for _ in range(_MOST_LOOSENINGS // 3):
             if not is_a_conflict(tried) or not (plan := loosened(tried)) or len(plan.lines) < len(tried.plan.lines):
                 break
             tried = self._attempter.attempt(plan)
