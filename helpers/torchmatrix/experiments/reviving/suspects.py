@@ -42,12 +42,12 @@ def pins_within_the_lines(error: str, current: Attempt) -> Iterator[str]:
 def pins_of_other_years(error: str, current: Attempt) -> Iterator[str]:
     """A limit that was set by hand may never have suited the others, and code may be older than its file."""
     limited = {name_of(text): text for text in current.plan.lines if re.search("==|<|~=", text)}
-    for place, name in enumerate(_suspects(error, current, current.versions.keys() - {"torch"})):
-        if name in limited:
-            yield from (pin for pin in _years_from(name, current, 1))
-            yield f"{name}>{current.versions[name]}"
-        elif place == 0:
-            yield from (pin for years in _YEARS_BACK for pin in _years_from(name, current, -years))
+    suspects = _suspects(error, current, current.versions.keys() - {"torch"})
+    for name in (name for name in suspects if name in limited):
+        yield from (*_years_from(name, current, 1), f"{name}>{current.versions[name]}")
+    # What the source alone misses of a pinned package never ran for its author, and is no reason to go back.
+    if suspects and (suspects[0] not in limited or suspects[1:]):
+        yield from (pin for years in _YEARS_BACK for pin in _years_from(suspects[0], current, -years))
 
 
 def _years_from(name: str, current: Attempt, years: int) -> list[str]:
