@@ -67,8 +67,7 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
     answer, mend = judge.answer(today), None
     if mended:
         notes += [f"{step.title} still fails with the mend." for step in distinct(mended.failures)]
-        untried = (step for step in distinct(mended.untried) if step not in today.untried)
-        notes += [f"`{step.title}` could not be tried with the mend on this machine." for step in untried]
+        notes += [f"`{step.title}` could not be tried with the mend here." for step in distinct(mended.untried)]
         notes += [f"The mend goes back to versions that the file gave on {day}."] if day else []
         mend = _as_a_mend(forecaster, mended, judge.answer(mended), whole)
     if not whole.is_pips_alone:
@@ -107,7 +106,7 @@ def _as_a_mend(forecaster: Forecaster, mended: Attempt, after: Answer, whole: Wh
     leaves = [each.name for each in after.problems]
     for name in (name for name in removes if name.replace("-", "_") in mended.absent):
         leaves.append(f"The source imports {name}{', which was not built' if name in unbuilt else ''}")
-    proved = not (unbuilt or plan.torch_build or forecaster.adviser.question.gpu or forecaster.stack.gpu)
+    proved = not (mended.untried or plan.torch_build or forecaster.adviser.question.gpu or forecaster.stack.gpu)
     stack = subjects_of(forecaster.adviser.matrix, mended.versions)
     basis = Basis.MEASURED if proved else Basis.EXPECTED
     return Mend(changes, command, stack, basis, tuple(leaves), removes=(*removes, *whole.listing.unreadable_to_pip))
