@@ -72,9 +72,9 @@ def _read_indexes(listing: Listing, data: Any) -> None:
 def _read_builds(listing: Listing, project: Any) -> None:
     """https://docs.astral.sh/uv/concepts/projects/config/#build-isolation"""
     uv = _table(project, "tool", "uv")
-    names = (*_list(uv, "no-build-isolation-package"), *_table(uv, "extra-build-dependencies"))
-    listing.built_in_place |= (
-        listing.seen if uv.get("no-build-isolation") else {canonicalize_name(str(n)) for n in names}
+    named = (*_list(uv, "no-build-isolation-package"), *_table(uv, "extra-build-dependencies"))
+    listing.built_in_place.update(
+        listing.seen if uv.get("no-build-isolation") else map(canonicalize_name, map(str, named))
     )
 
 
@@ -105,7 +105,7 @@ def _read_lock(listing: Listing, packages: list[Any]) -> None:
         if _build_rank(package) and any(entry.name == name for entry in listing.entries):
             listing.notes += [f"The lock also has {name} {version[:40]}, for other hardware."] * listing.matters(name)
             continue
-        # PyPI's builds stand in for PyTorch's own, and for no other maker's.
+        # In a trial of the file, PyPI's builds stand in for PyTorch's own, and for no other maker's.
         elsewhere = _index_of(package) != usual_index and "pytorch" not in _index_of(package) and name != "torch"
         listing.add(
             _text(package, "name"),
@@ -221,9 +221,9 @@ def _read_group(listing: Listing, data: Any, group: Any, where: str) -> None:
             _read_poetry_entry(listing, name, choice, where)
     for name, sources in _table(data, "tool", "uv", "sources").items():
         source = _table(_list(sources)[0] if _list(sources) else sources)
-        others = [each for each in listing.entries[start:] if each.name != canonicalize_name(name)]
-        if {"git", "path", "url", "workspace"} & {*source} and others != listing.entries[start:]:
-            listing.entries[start:] = others  # the source takes the place of the line
+        own = canonicalize_name(name)
+        if {"git", "path", "url", "workspace"} & {*source} and any(e.name == own for e in listing.entries[start:]):
+            listing.entries[start:] = [e for e in listing.entries[start:] if e.name != own]  # it takes the line's place
             if "workspace" in source:
                 listing.add(name, "", where, from_source=True)
             else:

@@ -320,6 +320,7 @@ def test_a_pin_replaces_a_line_that_rules_it_out_or_that_may_name_another_build(
     assert (plan.replaced, plan.torch_build) == (replaced, build)
 
 
+@pytest.mark.weekly
 def test_code_that_is_older_than_its_file_gets_an_earlier_years_release(install):
     assert install("torch==2.0.0 purged==9.0 hub", "from hub import download")["mend"]["changes"] == ["hub==1.0"]
 
@@ -328,6 +329,7 @@ def test_a_pin_that_breaks_another_import_is_followed_by_the_pin_that_mends_that
     assert install("torch==2.0.0 tuner==1.0 modern")["mend"]["changes"] == ["hub==1.0", "modern==1.0"]
 
 
+@pytest.mark.weekly
 def test_a_conflict_frees_a_pin_before_it_loses_a_package(install):
     assert install("torch==2.0.0 picky paint==2.0")["mend"]["removes"] == ["paint"]
 
@@ -338,6 +340,7 @@ def test_the_order_and_the_folder_of_the_trials_imports_are_not_blamed_on_the_fi
     assert answer["problems"] == [] and [each.split("`")[1] for each in answer["doubts"]] == ["import rooted"]
 
 
+@pytest.mark.weekly
 def test_a_locks_package_from_an_index_of_its_own_is_left_out(install):
     entry = '[[package]]\nname = "{}"\nversion = "{}"\nsource = {{ registry = "https://{}.example/simple" }}\n'
     packages = [("torch", "2.0.0", "mirror"), ("paint", "1.0", "mirror"), ("private", "1.0+pt2", "maker")]

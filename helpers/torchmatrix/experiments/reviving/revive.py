@@ -102,10 +102,9 @@ def _as_a_mend(forecaster: Forecaster, mended: Attempt, after: Answer, whole: Wh
         command = f"echo '{BUILD_CONSTRAINTS.strip()}' > {limits} && {command} --build-constraint {limits}"
     command += f" && {shlex.join([*pip, '--no-build-isolation', *last])}" if last else ""
     removes = tuple(dict.fromkeys([*plan.replaced, *map(name_of, last)]))
-    unbuilt = {*map(name_of, last)} - {*mended.versions}
     leaves = [each.name for each in after.problems]
     for name in (name for name in removes if name.replace("-", "_") in mended.absent):
-        leaves.append(f"The source imports {name}{', which was not built' if name in unbuilt else ''}")
+        leaves.append(f"The source imports {name}{', which was not built' if name in plan.built_last else ''}")
     proved = not (mended.untried or plan.torch_build or forecaster.adviser.question.gpu or forecaster.stack.gpu)
     stack = subjects_of(forecaster.adviser.matrix, mended.versions)
     basis = Basis.MEASURED if proved else Basis.EXPECTED

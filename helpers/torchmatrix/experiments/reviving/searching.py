@@ -17,11 +17,14 @@ from torchmatrix.readers.errors import last_line
 
 _MOST_INSTALLS = 30  # after which the best so far is the answer
 _MOST_LOOSENINGS = 40  # most end in the resolver, within seconds
+_FEW = 4  # pins, which are left out one by one rather than by halves
 _LOOKAHEAD = 2  # how often a pin may only trade one error for another
 _OF_TORCH = re.compile(r"nvidia-.*|cuda-.*")  # they follow torch's own pin
 
 
 class Search:
+    """`days` are those on which the file may have worked, the likelier first."""
+
     def __init__(self, attempter: Attempter, judge: AttemptJudge, days: Sequence[str]) -> None:
         self._attempter, self._judge, self._days = attempter, judge, days
         self._last_install = attempter.installs + _MOST_INSTALLS
@@ -63,9 +66,8 @@ class Search:
         known = () if current is base else self._errors(base)
         errors = {line: error for line, error in self._errors(current).items() if line not in known}
         for line, pins in self._remedies(current, errors) if errors else ():
-            if (line, *pins) in self._futile or not (
-                tried := self._pinning(current, current.plan.with_pins(pins).pins)
-            ):
+            plan = current.plan.with_pins(pins)
+            if (line, *pins) in self._futile or not (tried := self._pinning(current, plan.pins)):
                 continue
             tried = self._making_room(tried) if current.versions else tried
             if self._matches(tried, base) and not self._matches(base, tried):
@@ -122,7 +124,7 @@ class Search:
     def _by_halves(self, kept: Sequence[str], good: Attempt) -> Attempt:
         """Finds one needed pin at a time: the last of the shortest list that is enough."""
         needed, rest = [p for p in good.plan.pins if p in kept], [p for p in good.plan.pins if p not in kept]
-        while len(rest) > 4:
+        while len(rest) > _FEW:
             low, high = 0, len(rest)
             while high - low > 1:
                 middle = (low + high) // 2

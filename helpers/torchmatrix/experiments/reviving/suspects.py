@@ -41,7 +41,7 @@ def pins_within_the_lines(error: str, current: Attempt) -> Iterator[str]:
 
 def pins_of_other_years(error: str, current: Attempt) -> Iterator[str]:
     """A limit that was set by hand may never have suited the others, and code may be older than its file."""
-    limited = {name_of(text): text for text in current.plan.lines if re.search("==|<|~=", text)}
+    limited = {name_of(text) for text in current.plan.lines if re.search("==|<|~=", text)}
     suspects = _suspects(error, current, current.versions.keys() - {"torch"})
     for name in (name for name in suspects if name in limited):
         yield from (*_years_from(name, current, 1), f"{name}>{current.versions[name]}")
