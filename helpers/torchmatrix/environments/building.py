@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchmatrix.base.errors import MachineFault, Uninstallable
-from torchmatrix.environments.cache import GB, READY, Cache, unshared_size
+from torchmatrix.environments.cache import GB, READY, Cache, NoRoom, unshared_size
 from torchmatrix.environments.indexes import torch_build_arguments
 from torchmatrix.environments.installer import Unresolvable, run_uv
 from torchmatrix.environments.integrity import Contents, first_damage, read_marker, site_packages
@@ -83,7 +83,7 @@ class Environments:
                 run_uv(["venv", "--relocatable", "--no-project", "--python", interpreter.path, draft], downloads)
                 missing = [pin for pin in lock.hashes if pin not in lenders or not borrow(pin, lenders[pin], draft)]
             # Only now, since a lender may hold a whole torch that is not needed here, and can then go.
-            size = self.cache.make_room(_space_for(set(missing)), self.cache.known_size())
+            size = self._make_room(_space_for(set(missing)))
             self.say(f"installing {len(missing)} packages, sharing {len(lock.hashes) - len(missing)}")
             late = [pin for pin in missing if pin.partition("==")[0] in built_in_cell]
             self._install(draft, lock.requirements(set(missing) - set(late)), downloads)
@@ -99,6 +99,13 @@ class Environments:
             self.cache.remember_size(size)
         finally:
             shutil.rmtree(work, ignore_errors=True)
+
+    def _make_room(self, needed: int) -> int:
+        try:
+            return self.cache.make_room(needed, self.cache.known_size())
+        except NoRoom:  # reading a source archive that builds with torch leaves a whole torch among uv's downloads
+            run_uv(["cache", "clean"], self.cache.folder("metadata"))  # which waits for other runs to be done with them
+            return self.cache.make_room(needed, self.cache.known_size())
 
     def _install(self, draft: Path, requirements: str, downloads: Path, *options: str) -> None:
         if not requirements:

@@ -39,6 +39,15 @@ def test_cells_share_files_and_bytecode_and_a_ready_one_is_reused(toy):
     assert len(toy.index.requests) == asked
 
 
+def test_what_uv_kept_of_a_build_gives_way_to_a_cell(toy):
+    cache = Cache(toy.environments()[0].parent.parent)
+    (kept := cache.folder("metadata") / "torch.bin").write_bytes(os.urandom(40 * 10**6))
+    budget = (cache.size() - 10**6) // 10**6
+
+    assert toy("run", *GOOD, f"--disk-budget={budget}MB").returncode == 0
+    assert not kept.exists()
+
+
 def test_a_damaged_package_is_not_shared(toy):
     next(toy.environments()[0].glob("lib/*/site-packages/torch/distributed.py")).unlink()
 

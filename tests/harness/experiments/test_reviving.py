@@ -114,8 +114,8 @@ def install(toy, dated_index):
             PIP_INDEX_URL=dated_index.url,
             HOME=str(project),
         )
-        if done.returncode == 2:
-            return {"refused": done.stdout}
+        if "{" not in done.stdout:
+            return {"refused": done.stdout, "status": done.returncode}
         return {**json.loads(done.stdout[done.stdout.index("{") :]), "status": done.returncode}
 
     return ask
@@ -347,6 +347,14 @@ def test_a_locks_package_from_an_index_of_its_own_is_left_out(install):
     answer = install("".join(entry.format(*each) for each in packages), file="uv.lock")
 
     assert (answer["verdict"], answer["doubts"]) == ("unknown", ["Left out, as not on PyPI: private."])
+
+
+@pytest.mark.parametrize("other", ["paint 1.0", "picky 1.0"], ids=["alternatives", "overrides"])
+def test_a_lock_that_only_its_own_installer_can_follow_is_not_called_broken(install, other):
+    packages = (each.split() for each in ("torch 2.0.0", "paint 2.0", other))
+    answer = install("".join(f'[[package]]\nname = "{n}"\nversion = "{v}"\n' for n, v in packages), file="uv.lock")
+
+    assert answer["status"] == 3 and "alternatives or overrides" in answer["refused"]
 
 
 def test_a_file_that_could_not_be_installed_whole_is_not_green(install):

@@ -18,12 +18,13 @@ from torchmatrix.experiments.reviving.answering import AttemptJudge
 from torchmatrix.experiments.reviving.asking import ask_the_index
 from torchmatrix.experiments.reviving.attempts import Attempt, Attempter
 from torchmatrix.experiments.reviving.dating import days_of, python_before, python_of
-from torchmatrix.experiments.reviving.loosening import built_otherwise
+from torchmatrix.experiments.reviving.loosening import built_otherwise, is_a_conflict
 from torchmatrix.experiments.reviving.plans import InstallPlan, plan_for
 from torchmatrix.experiments.reviving.searching import Search
 from torchmatrix.experiments.reviving.steps import INSTALL, distinct
 from torchmatrix.judge.verdicts import Basis
-from torchmatrix.readers.listing import DOCKERFILE
+from torchmatrix.readers.errors import last_line
+from torchmatrix.readers.listing import DOCKERFILE, LOCK
 from torchmatrix.readers.whole_lists import WholeList, read_whole_list
 from torchmatrix.session.isolation.sandbox import Permissions, chosen_sandbox
 from torchmatrix.session.runner import Session
@@ -53,6 +54,11 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
         today = _as_written(attempter, plan_for(session, whole, python, torch), whole)
         if INSTALL in today.failures and whole.listing.names_another_index:
             raise MachineFault(f"{file} names an index that --install does not use. Configure it for pip or uv.")
+        if is_a_conflict(today) and whole.listing.kind == LOCK:
+            raise MachineFault(
+                f"{file} holds alternatives or overrides, which only its own installer follows. Install it, and give "
+                f"`check` that environment. {last_line(today.failures[INSTALL])}"
+            )
         try:
             for mended in (search := Search(attempter, judge, days)).improvements(today):
                 day = search.day_of(mended.plan)
