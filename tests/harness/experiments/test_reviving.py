@@ -32,6 +32,12 @@ FOR_NUMPY_1 = """
 from importlib.metadata import version
 if version("numpy") >= "2": raise ImportError("_ARRAY_API not found")
 """
+MASKED = """
+import quiet
+from importlib.metadata import version
+if quiet.LIMIT: raise ImportError("libGL.so.1: cannot open shared object file")
+if version("numpy") >= "2": raise ValueError("quiet says: numpy.dtype size changed")
+"""
 # Each release: its day, its code and what it requires.
 RELEASES = {
     ("torch", "2.0.0"): (THEN, TORCH, []),
@@ -57,6 +63,7 @@ RELEASES = {
     ("numpy", "1.26.0"): (THEN, TORCH, []),
     ("numpy", "2.0.0"): (NOW, TORCH, []),
     ("native", "1.0"): (THEN, FOR_NUMPY_1, ["numpy"]),
+    ("h5py", "3.0"): (THEN, MASKED, ["numpy", "quiet"]),
     ("rooted", "1.0"): (THEN, "open('.project-root')", []),
     ("first", "1.0"): (THEN, "", []),
     ("jealous", "1.0"): (THEN, "import os, sys\nif 'first' in sys.modules: os.abort()", []),
@@ -246,6 +253,12 @@ def test_an_error_tells_of_the_last_python_that_had_what_it_misses(error, python
 
 def test_a_file_with_no_date_gets_the_pin_that_its_errors_cause_names(install):
     assert install("torch native")["mend"]["changes"] == ["numpy<2"]
+
+
+def test_a_pin_that_only_stops_an_import_earlier_mends_nothing(install):
+    mend = install("torch==2.0.0 h5py==3.0")["mend"]
+
+    assert (mend["changes"], mend["basis"]) == (["numpy==1.26.0"], "measured")
 
 
 def test_a_modules_name_gives_way_to_its_packages(install):

@@ -71,9 +71,8 @@ class AttemptJudge:
 
     def _judged(self, attempt: Attempt) -> tuple[Answer, list[Flaw], list[Flaw]]:
         """The answer for its versions, the problems that ran, and the others."""
-        if (
-            key := repr((attempt.plan.python, attempt.plan.torch_build, attempt.versions, attempt.failures))
-        ) not in self._answers:
+        key = repr((attempt.plan.python, attempt.plan.torch_build, attempt.versions, attempt.failures))
+        if key not in self._answers:
             answer, unseen = self._expected, list[Flaw]()
             failed = list({each.name: each for each in reversed([*self._failures(attempt)])}.values())[::-1]
             if exact := self._as_installed(attempt):
@@ -83,12 +82,8 @@ class AttemptJudge:
 
     def _beyond_the_imports(self, exact: Forecaster, attempt: Attempt, failed: list[Flaw]) -> tuple[Answer, list[Flaw]]:
         answer, expected = without_a_mend(exact, exact.outlook({})), self._expected
-        tried = (each for each in self._adviser.archive.issues.every if each.scenarios is None)
-        settled = {
-            *(each.name for each in failed),
-            *OF_THE_GPU,
-            *(each.id for each in tried if not each.some_uses_only),
-        }
+        of_imports = (e for e in self._adviser.archive.issues.every if e.scenarios is None and not e.some_uses_only)
+        settled = {*(each.name for each in failed), *OF_THE_GPU, *(each.id for each in of_imports)}
         told = {place for each in failed for place in each.where}
         # PyPI's build was installed, and the file may name another.
         same_torch = expected.assessed and expected.assessed["torch"] == attempt.versions["torch"]

@@ -38,7 +38,7 @@ class Search:
         if best is not start:
             yield best
         while better := self._better_than(best, best, _LOOKAHEAD):
-            yield (best := better)
+            yield (best := self._by_halves(best.plan.pins, better))
         for pin in best.plan.pins:  # another may have made it needless
             if (fewer := self._pinning(best, [p for p in best.plan.pins if p != pin])) and self._matches(fewer, best):
                 yield (best := fewer)
@@ -55,7 +55,7 @@ class Search:
                 return current
             plan = current.plan.repaired() if current.plan.refusal else built_otherwise(current)
             if not plan and (pinned := self._better_than(current, current, 0)):
-                return pinned
+                return self._by_halves(current.plan.pins, pinned)
             if not (plan := plan or loosened(current)):
                 break
             current = self._attempter.attempt(plan)
@@ -65,18 +65,22 @@ class Search:
         """`current` is `base`, or has traded some of its errors for others."""
         known = () if current is base else self._errors(base)
         errors = {line: error for line, error in self._errors(current).items() if line not in known}
+        unproved = None  # a failure that has become the machine's may only have been cut short, so that comes last
         for line, pins in self._remedies(current, errors) if errors else ():
             plan = current.plan.with_pins(pins)
             if (line, *pins) in self._futile or not (tried := self._pinning(current, plan.pins)):
                 continue
             tried = self._making_room(tried) if current.versions else tried
-            if self._matches(tried, base) and not self._matches(base, tried):
-                return self._by_halves(base.plan.pins, tried)
+            found = tried if self._matches(tried, base) and not self._matches(base, tried) else None
             traded = INSTALL not in tried.failures and ({line} if line else {*errors}) - {*self._errors(tried)}
-            if traded and lookahead and (found := self._better_than(base, tried, lookahead - 1)):
+            if not found and traded and lookahead:
+                found = self._better_than(base, tried, lookahead - 1)
+            if not found:
+                self._futile.add((line, *pins))
+            elif found.untried.keys().isdisjoint(base.failures):
                 return found
-            self._futile.add((line, *pins))
-        return None
+            unproved = unproved or found
+        return unproved
 
     def _making_room(self, tried: Attempt) -> Attempt:
         """Loosens the lines that a new pin conflicts with. Where every package is pinned, none can move alone."""
@@ -149,4 +153,4 @@ class Search:
         if one.failures.keys() != other.failures.keys():
             return one.failures.keys() < other.failures.keys()
         mine, theirs = ({each.name for each in self._judge.unseen_problems(it)} for it in (one, other))
-        return mine <= theirs
+        return mine <= theirs and one.untried.keys() <= other.untried.keys()
