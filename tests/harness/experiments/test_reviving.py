@@ -138,6 +138,7 @@ def test_a_dependency_that_moved_on_is_pinned_to_its_day_and_nothing_else_is(ins
     assert install("torch==2.0.0 tuner==1.0 hub==1.0")["verdict"] == "works"
 
 
+@pytest.mark.weekly
 def test_a_cause_that_no_error_names_is_found_by_halves(install):
     assert install("torch==2.0.0 subtle==1.0 tuner==1.0")["mend"]["changes"] in (
         ["hub==1.0", "quiet==1.0"],
@@ -145,6 +146,7 @@ def test_a_cause_that_no_error_names_is_found_by_halves(install):
     )
 
 
+@pytest.mark.weekly
 def test_a_file_with_no_pin_is_dated_by_its_last_commit(install, toy):
     assert install("torch subtle")["mend"] is None
     dated = {**os.environ, "GIT_COMMITTER_DATE": "2024-06-01T12:00:00Z"}
@@ -154,6 +156,7 @@ def test_a_file_with_no_pin_is_dated_by_its_last_commit(install, toy):
     assert install("torch subtle")["mend"]["changes"] == ["quiet==1.0"]
 
 
+@pytest.mark.weekly
 def test_a_lower_limit_is_tried_where_the_files_own_day_was_too_late(install):
     assert install("torch==2.0.0 purged==9.0 hub>=1.0", "from hub import download")["mend"]["changes"] == ["hub==1.0"]
 
@@ -164,6 +167,7 @@ def test_only_what_the_source_surely_imports_is_tried(install):
     assert (answer["verdict"], answer["installed"]["imports"], answer["installed"]["trained"]) == ("works", 1, True)
 
 
+@pytest.mark.weekly
 def test_another_makers_part_of_a_shared_folder_is_unlisted_and_not_broken(install):
     answer = install("torch==2.0.0 protobuf", "import google.protobuf\nfrom google.colab import drive")
 
@@ -211,6 +215,7 @@ def test_the_python_is_one_for_which_the_pins_have_wheels():
     assert dating.python_of("2022-06-01", allowed, late) == "3.11"
 
 
+@pytest.mark.weekly
 def test_the_lines_of_a_whole_machines_freeze_are_all_mended_at_once(install):
     strangers = [f"of-the-system-{number}==1.0" for number in range(50)]
     lines = ["torch==2.0.0", "paint==2022g", "quiet@file:///croot/quiet_1/work", "_mutex==0.1", *strangers]
@@ -251,6 +256,7 @@ def test_an_error_tells_of_the_last_python_that_had_what_it_misses(error, python
     assert dating.python_before([error]) == python
 
 
+@pytest.mark.weekly
 def test_a_file_with_no_date_gets_the_pin_that_its_errors_cause_names(install):
     assert install("torch native")["mend"]["changes"] == ["numpy<2"]
 
@@ -261,18 +267,21 @@ def test_a_pin_that_only_stops_an_import_earlier_mends_nothing(install):
     assert (mend["changes"], mend["basis"]) == (["numpy==1.26.0"], "measured")
 
 
+@pytest.mark.weekly
 def test_a_modules_name_gives_way_to_its_packages(install):
     answer = install("torch==2.0.0 yaml", "import torch")
 
     assert (answer["mend"]["changes"], answer["mend"]["removes"]) == (["pyyaml"], ["yaml"])
 
 
+@pytest.mark.weekly
 def test_a_pin_that_never_suited_the_others_is_raised_with_those_that_hold_it_back(install):
     answer = install("torch==2.0.0 early==1.0 hub==2.0 quiet==1.0", "import torch, early")
 
     assert (answer["mend"]["changes"], answer["mend"]["removes"]) == (["quiet", "early>1.0"], ["quiet", "early"])
 
 
+@pytest.mark.weekly
 def test_a_build_that_needs_an_old_setuptools_fails_as_under_pip_and_is_mended(install):
     answer = install("torch==2.0.0 ancient==1.0", "import torch, ancient")
 
@@ -289,6 +298,7 @@ def test_a_package_that_builds_with_torch_is_built_last(install):
     assert mend["command"].endswith("-m pip install --no-build-isolation scatter==1.0")
 
 
+@pytest.mark.weekly
 def test_a_build_that_needs_cuda_is_advised_and_not_shown_as_proved(install):
     mend = install("torch==2.0.0 flashy", "import torch, flashy")["mend"]
 
@@ -307,6 +317,7 @@ def test_a_build_that_needs_cuda_is_advised_and_not_shown_as_proved(install):
     ],
     ids=["dockerfile", "uv"],
 )
+@pytest.mark.weekly
 def test_a_file_that_lets_a_build_see_torch_works(install, file, text):
     answer = install(text, "import torch, scatter", file)
 
@@ -338,6 +349,7 @@ def test_code_that_is_older_than_its_file_gets_an_earlier_years_release(install)
     assert install("torch==2.0.0 purged==9.0 hub", "from hub import download")["mend"]["changes"] == ["hub==1.0"]
 
 
+@pytest.mark.weekly
 def test_a_pin_that_breaks_another_import_is_followed_by_the_pin_that_mends_that(install):
     assert install("torch==2.0.0 tuner==1.0 modern")["mend"]["changes"] == ["hub==1.0", "modern==1.0"]
 
@@ -347,6 +359,7 @@ def test_a_conflict_frees_a_pin_before_it_loses_a_package(install):
     assert install("torch==2.0.0 picky paint==2.0")["mend"]["removes"] == ["paint"]
 
 
+@pytest.mark.weekly
 def test_the_order_and_the_folder_of_the_trials_imports_are_not_blamed_on_the_file(install):
     answer = install("torch==2.0.0 first jealous rooted")
 
@@ -363,6 +376,7 @@ def test_a_locks_package_from_an_index_of_its_own_is_left_out(install):
 
 
 @pytest.mark.parametrize("other", ["paint 1.0", "picky 1.0"], ids=["alternatives", "overrides"])
+@pytest.mark.weekly
 def test_a_lock_that_only_its_own_installer_can_follow_is_not_called_broken(install, other):
     packages = (each.split() for each in ("torch 2.0.0", "paint 2.0", other))
     answer = install("".join(f'[[package]]\nname = "{n}"\nversion = "{v}"\n' for n, v in packages), file="uv.lock")
