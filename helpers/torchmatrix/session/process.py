@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import subprocess
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,7 +30,11 @@ def started(
         yield process
     finally:
         process.terminate()
-        process.wait()
+        # An interrupt can leave Popen's own lock held, and its wait() would then never return.
+        if process.returncode is None:
+            with contextlib.suppress(ChildProcessError):
+                os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+            process.poll()
 
 
 @contextlib.contextmanager

@@ -1,10 +1,13 @@
 """Every scenario is accounted for, and no measurement is lost or polluted."""
 
+import os
 import signal
+import threading
 
 import pytest
 
 from inner_pytest import eventually
+from torchmatrix.session.process import started
 from toy_project import GOOD, outcomes
 
 WRONG = ("cpu-2", "torch=2.0.0", "lightning=1.2.0")
@@ -78,6 +81,16 @@ def test_an_interrupted_run_shows_and_keeps_what_it_saw(toy, number):
     assert "assert 1 == 2" in run.communicate()[0] and run.returncode == 130
     kept = sorted((result.get("interrupted", False), outcomes(result)) for result in toy.results())
     assert kept == [(False, ["passed"]), (True, ["failed"])]
+
+
+def test_a_job_is_ended_even_if_the_interrupt_left_its_lock_held():
+    def interrupted():
+        with started(["sleep", "600"], os.environ, None, None) as process:
+            process._waitpid_lock.acquire()
+
+    (job := threading.Thread(target=interrupted, daemon=True)).start()
+
+    eventually(lambda: not job.is_alive())
 
 
 def test_resume_runs_only_the_modules_whose_code_changed(toy):
