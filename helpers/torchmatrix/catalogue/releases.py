@@ -51,7 +51,7 @@ class Metadata(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True)
 
     def needs(self, python: str, extra: str = "") -> list[tuple[str, SpecifierSet, frozenset[str]]]:
         """Each requirement's package, range and extras. With an extra, its own are among them."""
-        return [_parsed(text) for text in self.requires if _applies(text.partition(";")[2], python, extra)]
+        return [_parsed(text) for text in self.requires if marker_holds(text.partition(";")[2], python, extra)]
 
     def range_of(self, name: str, python: str = "3.11") -> str:
         return ",".join(str(wanted) for each, wanted, _ in self.needs(python) if each == name and wanted)
@@ -125,6 +125,6 @@ def _parsed(text: str) -> tuple[str, SpecifierSet, frozenset[str]]:
 
 
 @functools.cache
-def _applies(marker: str, python: str, extra: str) -> bool:
+def marker_holds(marker: str, python: str, extra: str = "") -> bool:
     condition = Requirement(f"any;{marker}").marker if marker else None
     return condition is None or condition.evaluate({**marker_variables(python), "extra": extra})

@@ -65,9 +65,10 @@ class AttemptJudge:
 
     def pins_for(self, error: str, attempt: Attempt) -> list[Sequence[str]]:
         """A cause that only its error shows has no range, and still names its pins."""
-        causes = {each.known_issue for each in self._causes(error, attempt)}
+        if not (cause := self._likeliest_cause(error, attempt)):
+            return []
         hazards = load_hazards(self._adviser.archive.judge.by_id.values())
-        return [each.add for each in hazards if each.id in causes and each.add]
+        return [each.add for each in hazards if each.id == cause.known_issue and each.add]
 
     def _judged(self, attempt: Attempt) -> tuple[Answer, list[Flaw], list[Flaw]]:
         """The answer for its versions, the problems that ran, and the others."""
@@ -109,17 +110,17 @@ class AttemptJudge:
         for step in distinct(attempt.failures):
             said, where = f"{step.title} fails: {last_line(attempt.failures[step])}", places.get(step.imported, ())
             flaw = Flaw(said, basis=Basis.MEASURED, applies=Applies.YES if where else None, where=where)
-            for cause in self._causes(attempt.failures[step], attempt):
+            if cause := self._likeliest_cause(attempt.failures[step], attempt):
                 flaw = dataclasses.replace(
                     flaw, title=cause.title, cause=f"{said.rstrip('.')}. {cause.cause}", workaround=cause.mend
                 )
                 flaw = dataclasses.replace(flaw, link=cause.link, known_issue=cause.known_issue)
             yield flaw
 
-    def _causes(self, error: str, attempt: Attempt) -> Sequence[Cause]:
-        """The likeliest, if there is one."""
+    def _likeliest_cause(self, error: str, attempt: Attempt) -> Cause | None:
         read = read_error(self._adviser.matrix, error, "the trial", ())
-        return explain(self._adviser, dataclasses.replace(read, versions=attempt.versions)).causes[:1]
+        causes = explain(self._adviser, dataclasses.replace(read, versions=attempt.versions)).causes
+        return causes[0] if causes else None
 
 
 def _notes(attempt: Attempt, expected: Answer) -> Iterator[str]:

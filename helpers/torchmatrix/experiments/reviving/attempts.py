@@ -10,17 +10,15 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
 from torchmatrix.base import paths
 from torchmatrix.base.errors import MachineFault, Uninstallable
-from torchmatrix.catalogue.releases import marker_variables
+from torchmatrix.catalogue.releases import marker_holds
 from torchmatrix.environments.building import BUILD_CONSTRAINTS
 from torchmatrix.environments.layers import build_beside, install_missing, inventory_of
 from torchmatrix.experiments.additions import name_of
 from torchmatrix.experiments.installations import Installation, installed
 from torchmatrix.experiments.reviving.plans import InstallPlan
-from torchmatrix.experiments.reviving.steps import INSTALL, TriedStep, imports_of, training_steps
+from torchmatrix.experiments.reviving.steps import INSTALL, TriedStep, imports_of, missing_module, training_steps
 from torchmatrix.machine.blame import is_machine_fault
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.locks import Lock
@@ -34,7 +32,6 @@ from torchmatrix.session.runner import Session
 
 _SCRIPT = paths.PACKAGE / "inject" / "first_steps.py"
 _SECONDS = 900
-_NO_MODULE = re.compile(r"No module named '(\w+)'")
 _NEEDS_CUDA = re.compile(r"\bnvcc\b|CUDA_HOME|cuda_runtime|(?i:cuda is not available)")
 # What a package needs as it loads: a system library, a screen, a GPU, a toolkit, the network or the project's files.
 _OF_THE_MACHINE = re.compile(
@@ -116,7 +113,7 @@ class Attempter:
             job = CommandJob((), users_code=code, timeout=_SECONDS)
             errors = self._run(python, job, [*imports, *training_steps(session.matrix, contents.versions, imports)])
             stack = read_environment(session.matrix, python.parent.parent)
-        missing = {step: found[1] for step, error in errors.items() if (found := _NO_MODULE.search(last_line(error)))}
+        missing = {step: name for step, error in errors.items() if (name := missing_module(error))}
         # torch.utils.tensorboard asks for tensorboard by name. That is the source's own import of an unlisted package.
         unlisted = {step: name for step, name in missing.items() if name in step.imported.split(".")[1:]}
         # A package that builds its extension only beside a CUDA toolkit installs without it here.
@@ -151,7 +148,7 @@ class Attempter:
                 unbuilt[TriedStep(f"pip install {line}")] = "a CUDA toolkit, which a trial keeps from every build"
                 continue
             layers.append(self._built[key][0])
-            needed += [text for text in self._built[key][1] if _is_needed(Requirement(text), plan.python)]
+            needed += [text for text in self._built[key][1] if marker_holds(text.partition(";")[2], plan.python)]
         if needed:
             layers.append(self._new_folder())
             install_missing(needed, python, layers[-1], session.cache)
@@ -204,10 +201,6 @@ def _announced(plan: InstallPlan) -> str:
 
 def _some(names: Collection[str], plural: str) -> str:
     return ", ".join(names) if len(names) < 5 else f"{len(names)} {plural}"
-
-
-def _is_needed(requirement: Requirement, python: str) -> bool:
-    return not requirement.marker or requirement.marker.evaluate({**marker_variables(python), "extra": ""})
 
 
 def _is_of_a_build(fault: MachineFault) -> bool:

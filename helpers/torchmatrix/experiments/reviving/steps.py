@@ -44,6 +44,12 @@ def distinct(errors: Mapping[TriedStep, str]) -> list[TriedStep]:
     return [step for step in errors if step in first.values()]
 
 
+def missing_module(error: str) -> str:
+    """The top-level one that a traceback ends by missing. Empty for any other error."""
+    found = re.search(r"No module named '(\w+)'", last_line(error))
+    return found[1] if found else ""
+
+
 def imports_of(
     source: Facts | None, listed: Iterable[str], contents: CellContents
 ) -> tuple[list[TriedStep], list[str]]:

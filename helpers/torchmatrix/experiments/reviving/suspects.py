@@ -14,6 +14,7 @@ from torchmatrix.environments.cataloguing import described
 from torchmatrix.experiments.additions import name_of
 from torchmatrix.experiments.reviving.asking import releases_in
 from torchmatrix.experiments.reviving.attempts import Attempt
+from torchmatrix.experiments.reviving.steps import missing_module
 from torchmatrix.readers.errors import last_line
 
 _MOST_SUSPECTS = 3
@@ -28,8 +29,8 @@ def pins_as_then(error: str, current: Attempt, changed: Mapping[str, str]) -> li
 
 def pins_within_the_lines(error: str, current: Attempt) -> Iterator[str]:
     """A package that another forgot to require. Then a lower limit, which is often what the file's author had."""
-    if missing := re.search(r"No module named '(\w+)'", last_line(error)):
-        name, register = canonicalize_name(missing[1]), load_register()
+    if missing := missing_module(error):
+        name, register = canonicalize_name(missing), load_register()
         package = load_settings().misnamed.get(name, name)
         # Only a name that projects are known to list. Anyone may have taken another on PyPI.
         if package not in current.versions and package in register.packages and register.releases(package):
