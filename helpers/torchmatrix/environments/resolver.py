@@ -129,17 +129,23 @@ class Resolver:
         return tuple(text for text in self._pins(cell) if fits(Requirement(text)))
 
     def whole(
-        self, python: str, wanted: Sequence[str], day: str = "", over: Lock | None = None, options: Sequence[str] = ()
+        self,
+        python: str,
+        wanted: Sequence[str],
+        day: str = "",
+        over: Lock | None = None,
+        options: Sequence[str] = (),
+        overrides: Sequence[str] = (),
     ) -> Lock:
         """Just these requirements, with nothing added or set aside. With a `day`, as the index was then.
 
         A package whose releases of that day have since been deleted may be newer. `over` is what is installed already:
-        as with pip, each of those stays unless it must move.
+        as with pip, each of those stays unless it must move. `overrides` replace what others require of them.
         """
         options = [*options, *([f"--exclude-newer={day}T23:59:59Z"] if day else [])]
         while True:
             try:
-                return Lock("", self._compile(Cell(python, ""), wanted, options, over)).added_to(over)
+                return Lock("", self._compile(Cell(python, ""), wanted, options, over, overrides)).added_to(over)
             except Unresolvable as error:
                 gone = re.search(r"`([\w.-]+)` was filtered by `exclude-newer`", str(error))
                 if not gone or (exception := f"--exclude-newer-package={gone[1]}=2999-01-01") in options:
@@ -234,18 +240,27 @@ class Resolver:
         raise conflict
 
     def _compile(
-        self, cell: Cell, wanted: Sequence[str], options: Sequence[str], prefer: Lock | None
+        self,
+        cell: Cell,
+        wanted: Sequence[str],
+        options: Sequence[str],
+        prefer: Lock | None,
+        overrides: Sequence[str] = (),
     ) -> dict[str, tuple[str, ...]]:
         python = find_interpreter(cell.python, self.environments.cache).path
         build = torch_build_arguments(self.environments.torch_build)
         with tempfile.TemporaryDirectory() as work:
-            output, constraints, building = (Path(work, name) for name in ("lock.txt", "limits.txt", "building.txt"))
+            output, constraints, building, overriding = (
+                Path(work, f"{name}.txt") for name in ("lock", "limits", "building", "overrides")
+            )
+            overriding.write_text("\n".join(overrides))
             preferred = (pin for pin in (prefer.hashes if prefer else ()) if not (cell.torch and pin[:7] == "torch=="))
             output.write_text("\n".join(preferred))
             constraints.write_text("\n".join([*self.forbidden(), *(f"{n}=={v}" for n, v in cell.libraries)]))
             building.write_text(self.environments.build_constraints)
             command = ["pip", "compile", "-", f"--python={python}", "--generate-hashes", "-o", str(output), *options]
             command += [f"--constraints={constraints}", f"--build-constraints={building}", *build]
+            command += [f"--overrides={overriding}"] if overrides else []
             run_uv(command, self._downloads, "\n".join(wanted))
             return _parse_pins(output.read_text())
 

@@ -19,7 +19,7 @@ NAME = r"[a-z0-9][a-z0-9._-]*"
 FROZEN, LOCK, PROJECT, REPORT = "a frozen list", "a lock", "a project file", "an environment report"  # some kinds
 DOCKERFILE, INSTALL_LOG = "a Dockerfile", "an installer's output"
 REQUIREMENTS, CONDA_ENVIRONMENT = "a requirements file", "a conda environment"
-_LONGEST_MARKER = 20_000
+LONGEST_MARKER = 20_000
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class InstallStep:
     only_that_index: bool = False  # so PyPI's newer releases do not win
     upgrades: bool = False
     no_deps: bool = False
+    overridden: frozenset[str] = frozenset()  # the packages whose lines hold, whatever others require of them
 
     def take_index(self, option: str, address: str) -> None:
         if found := re.search(rf"download\.pytorch\.org/whl/(?:\w+/)?({builds.NAME})\b", address.lower()):
@@ -66,7 +67,8 @@ class Listing:
     notes: list[str] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)  # places that include a URL
     everything: bool = False  # it is to be installed, so every package matters
-    forgiving: bool = False  # even so, a fault is only noted, unless it is in a line for one of `names`
+    on_trial: bool = False  # by --install, so a fault is only noted, unless it is in a line for one of `names`
+    takes_extras: bool = False  # though it is no project file
     of_conda: Collection[str] | None = None  # the only ones of conda's packages that are kept. None for all
     links: list[str] = field(default_factory=list)  # requirements that name a folder, a file or a repository
     indexes: list[str] = field(default_factory=list)  # and folders of wheels, that a requirements file names
@@ -125,7 +127,7 @@ class Listing:
         try:
             wanted, condition = _parsed(name, specifier, marker, where)
         except BadInput as error:
-            if not minor and (key in self.names or not self.forgiving):
+            if not minor and (key in self.names or not self.on_trial):
                 raise
             wanted, condition, fault = SpecifierSet(), None, str(error)
         build = found[1] if (found := re.search(r"\+([a-z]+[\d.]*\d|\w+)", specifier.lower())) else ""
@@ -147,7 +149,7 @@ class Listing:
 
 def _parsed(name: str, specifier: str, marker: str, where: str) -> tuple[SpecifierSet, Marker | None]:
     try:
-        if len(marker) > _LONGEST_MARKER:
+        if len(marker) > LONGEST_MARKER:
             raise InvalidMarker
         condition = Marker(marker.lower()) if marker.strip() else None
         return SpecifierSet(",".join(map(_clause, specifier.lower().split(",")))), condition

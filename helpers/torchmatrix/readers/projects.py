@@ -1,4 +1,4 @@
-"""TOML and JSON: pyproject.toml, pixi.toml, Pipfile, each installer's lock, and `pip list` as JSON."""
+"""TOML and JSON: pyproject.toml, pixi.toml, Pipfile, Pipfile.lock, and `pip list` as JSON."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ import contextlib
 import dataclasses
 import json
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from packaging.dependency_groups import resolve_dependency_groups
@@ -18,23 +17,24 @@ from torchmatrix.base.errors import BadInput, did_you_mean
 from torchmatrix.matrix.ranges import as_specifier
 from torchmatrix.matrix.toml_file import parse_toml
 from torchmatrix.readers.conda import index_name, read_spec
+from torchmatrix.readers.documents import list_at, table_at, text_at, with_plain_keys
 from torchmatrix.readers.listing import LOCK, PROJECT, Listing
+from torchmatrix.readers.locks import read_lock
 from torchmatrix.readers.pasted_text import read_text
 from torchmatrix.readers.requirements import RequirementsReader
 
 _MOST_GROUPS = 200
-_LONGEST_CONDITION = 2000
 
 
 def read_json(listing: Listing, text: str) -> bool:
     try:
-        data = _lowered(json.loads(text))
+        data = with_plain_keys(json.loads(text))
     except (ValueError, RecursionError):
         return False
     listing.kind, listing.resolved = "a list of installed packages", True
-    for package in _list(data):
-        listing.add_exact(index_name(_text(package, "name").lower()), _text(package, "version"), listing.source)
-    for name, package in _table(data, "default").items():
+    for package in list_at(data):
+        listing.add_exact(index_name(text_at(package, "name").lower()), text_at(package, "version"), listing.source)
+    for name, package in table_at(data, "default").items():
         listing.kind = LOCK
         _read_poetry_entry(listing, name, package, listing.source)
     return True
@@ -42,28 +42,28 @@ def read_json(listing: Listing, text: str) -> bool:
 
 def read_toml(listing: Listing, text: str) -> None:
     try:
-        data = _lowered(parse_toml(text))
+        data = with_plain_keys(parse_toml(text))
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{listing.source} is not valid TOML: {str(error)[:200]}. Correct it.") from None
-    python = _text(data, "requires-python") or _text(data, "project", "requires-python")
+    python = text_at(data, "requires-python") or text_at(data, "project", "requires-python")
     listing.add("python", python, listing.source)
-    if packages := _list(data, "package") or _list(data, "packages"):
-        _read_lock(listing, packages)
-        _read_poetry_entry(listing, "python", _text(data, "metadata", "python-versions"), listing.source)
+    if list_at(data, "package") or list_at(data, "packages"):
+        read_lock(listing, data, project := _project_beside(listing))
+        _read_poetry_entry(listing, "python", text_at(data, "metadata", "python-versions"), listing.source)
     else:
-        read_project(listing, data)
+        read_project(listing, project := data)
         _read_indexes(listing, data)
-    _read_builds(listing, _project_beside(listing) if packages and listing.everything else data)
+    _read_builds(listing, project)
 
 
 def _read_indexes(listing: Listing, data: Any) -> None:
     """As uv, Poetry, PDM, Pipenv and pixi name them."""
-    uv, tool = _table(data, "tool", "uv"), _table(data, "tool")
-    tables = (*_list(uv, "index"), *_list(tool, "poetry", "source"), *_list(tool, "pdm", "source"))
-    indexes = [_text(each, "url") for each in (*tables, *_list(data, "source"))]
-    for options in (uv, _table(data, "pypi-options"), _table(tool, "pixi", "pypi-options")):
-        lists = (_list(options, key) for key in ("extra-index-url", "extra-index-urls", "find-links"))
-        indexes += [_text(options, "index-url"), *(str(each) for own in lists for each in own)]
+    uv, tool = table_at(data, "tool", "uv"), table_at(data, "tool")
+    tables = (*list_at(uv, "index"), *list_at(tool, "poetry", "source"), *list_at(tool, "pdm", "source"))
+    indexes = [text_at(each, "url") for each in (*tables, *list_at(data, "source"))]
+    for options in (uv, table_at(data, "pypi-options"), table_at(tool, "pixi", "pypi-options")):
+        lists = (list_at(options, key) for key in ("extra-index-url", "extra-index-urls", "find-links"))
+        indexes += [text_at(options, "index-url"), *(str(each) for own in lists for each in own)]
     listing.tools_indexes += filter(None, indexes)
     if len(own := [each for each in indexes if "pytorch.org" in each]) == 1:  # of several, an extra chooses
         listing.steps[0].take_index("--index-url", own[0])
@@ -71,100 +71,42 @@ def _read_indexes(listing: Listing, data: Any) -> None:
 
 def _read_builds(listing: Listing, project: Any) -> None:
     """https://docs.astral.sh/uv/concepts/projects/config/#build-isolation"""
-    uv = _table(project, "tool", "uv")
-    named = (*_list(uv, "no-build-isolation-package"), *_table(uv, "extra-build-dependencies"))
+    uv = table_at(project, "tool", "uv")
+    named = (*list_at(uv, "no-build-isolation-package"), *table_at(uv, "extra-build-dependencies"))
     listing.built_in_place.update(
         listing.seen if uv.get("no-build-isolation") else map(canonicalize_name, map(str, named))
     )
 
 
 def _project_beside(listing: Listing) -> Any:
-    """A lock does not hold its project's settings."""
     with contextlib.suppress(BadInput, ValueError, RecursionError):
-        return _lowered(parse_toml(read_text(listing.folder / "pyproject.toml")))
+        return with_plain_keys(parse_toml(read_text(listing.folder / "pyproject.toml")))
     return {}
-
-
-def _read_lock(listing: Listing, packages: list[Any]) -> None:
-    listing.kind, listing.resolved = LOCK, True
-    names = Counter(canonicalize_name(_text(package, "name")) for package in packages)
-    needed_where = _conditions_of_dependencies(packages) if listing.everything else {}
-    usual_index = Counter(map(_index_of, packages)).most_common(1)[0][0]  # PyPI, or a mirror of it
-    for number, package in sorted(enumerate(packages, 1), key=lambda each: _build_rank(each[1])):
-        markers = _list(package, "resolution-markers") or list(_table(package, "markers").values())
-        markers = markers or [_text(package, "markers") or _text(package, "marker")]
-        source = _table(package, "source")
-        origins = {*source, _text(source, "type").lower(), *_table(package)}
-        version = _text(package, "version")
-        name = canonicalize_name(_text(package, "name"))
-        if _is_for_other_systems(package) and (listing.everything or names[name] > 1):
-            continue
-        if listing.everything and "." in (_text(source, "editable"), _text(source, "virtual")):  # the project itself
-            continue
-        conditions = (_any_of(markers), _any_of(needed_where.get(name, ())))
-        if _build_rank(package) and any(entry.name == name for entry in listing.entries):
-            listing.notes += [f"The lock also has {name} {version[:40]}, for other hardware."] * listing.matters(name)
-            continue
-        # In a trial of the file, PyPI's builds stand in for PyTorch's own, and for no other maker's.
-        elsewhere = _index_of(package) != usual_index and "pytorch" not in _index_of(package) and name != "torch"
-        listing.add(
-            _text(package, "name"),
-            f"=={version}" if version else "",
-            f"{listing.source}, package {number}",
-            " and ".join(f"({each})" for each in conditions if each),
-            from_source=bool(origins & {"git", "vcs", "directory", "editable", "virtual"})
-            or (listing.everything and listing.forgiving and elsewhere),
-        )
-
-
-def _index_of(package: Any) -> str:
-    return _text(package, "source", "registry") or _text(package, "source", "url") or _text(package, "index")
-
-
-def _conditions_of_dependencies(packages: list[Any]) -> dict[str, set[str]]:
-    """uv's lock marks the dependencies on a package, and not the package. Without those that any needs always."""
-    found: dict[str, set[str]] = {}
-    for package in packages:
-        groups = (*_table(package, "optional-dependencies").values(), *_table(package, "dev-dependencies").values())
-        for each in (each for group in (_list(package, "dependencies"), *groups) for each in _list(group)):
-            found.setdefault(canonicalize_name(_text(each, "name")), set()).add(_text(each, "marker"))
-    return {name: own for name, own in found.items() if "" not in own and sum(map(len, own)) < _LONGEST_CONDITION}
-
-
-def _any_of(markers: Iterable[str]) -> str:
-    return " or ".join(f"({marker})" for marker in sorted(markers) if marker)
-
-
-def _build_rank(package: Any) -> int:
-    """A lock may hold a torch for each kind of hardware. The builds that the results are for come first."""
-    return 0 if re.fullmatch(r"(cu\d+|cpu)?", _text(package, "version").partition("+")[2]) else 1
-
-
-def _is_for_other_systems(package: Any) -> bool:
-    files = [_text(each, "url") or _text(each, "file") for each in _list(package, "wheels") or _list(package, "files")]
-    wheels = [name for name in files if name.endswith(".whl")]
-    return bool(wheels) and all(re.search(r"-(win|macosx)[^-]*$", name) for name in wheels)
 
 
 def read_project(listing: Listing, data: Any) -> None:
     """The project's own dependencies. Its groups count where they are asked for, or where only they name a torch."""
     listing.kind = PROJECT
-    setuptools, poetry = _table(data, "tool", "setuptools", "dynamic"), _table(data, "tool", "poetry")
-    for main in (_list(data, "project", "dependencies"), _table(poetry, "dependencies"), _table(data, "packages")):
+    setuptools, poetry = table_at(data, "tool", "setuptools", "dynamic"), table_at(data, "tool", "poetry")
+    for main in (
+        list_at(data, "project", "dependencies"),
+        table_at(poetry, "dependencies"),
+        table_at(data, "packages"),
+    ):
         _read_group(listing, data, main, f"{listing.source}, dependencies")
-    files = _table(setuptools, "dependencies").get("file", [])
+    files = table_at(setuptools, "dependencies").get("file", [])
     for file in files if isinstance(files, list) else [files]:
         RequirementsReader(listing).include(str(file), listing.folder, listing.source)
-    for text in _list(data, "tool", "uv", "constraint-dependencies"):
+    for text in list_at(data, "tool", "uv", "constraint-dependencies"):
         RequirementsReader(listing).read_line(str(text), f"{listing.source}, constraints", constraint=True)
 
     groups: dict[str, Listing] = {}
     for name, group in _groups(data):
         found = groups.setdefault(canonicalize_name(name), dataclasses.replace(listing, entries=[], seen=set()))
         _read_group(found, data, group, f"{listing.source}, the extra or group {name}")
-    pixi = _table(data, "tool", "pixi") or (data if {"dependencies", "pypi-dependencies"} & {*_table(data)} else {})
+    pixi = table_at(data, "tool", "pixi") or (data if {"dependencies", "pypi-dependencies"} & {*table_at(data)} else {})
     _read_pixi(listing, pixi, f"{listing.source}, dependencies")
-    for name, feature in _table(pixi, "feature").items():
+    for name, feature in table_at(pixi, "feature").items():
         found = groups.setdefault(canonicalize_name(name), dataclasses.replace(listing, entries=[], seen=set()))
         _read_pixi(found, feature, f"{listing.source}, the feature {name}")
     chosen = [str(canonicalize_name(name)) for name in listing.extras]
@@ -185,42 +127,42 @@ def read_project(listing: Listing, data: Any) -> None:
 
 
 def _read_pixi(listing: Listing, tables: Any, where: str) -> None:
-    for table in (tables, *(_table(tables, "target", each) for each in ("unix", "linux", "linux-64"))):
-        for name, wanted in _table(table, "dependencies").items():
+    for table in (tables, *(table_at(tables, "target", each) for each in ("unix", "linux", "linux-64"))):
+        for name, wanted in table_at(table, "dependencies").items():
             listing.entries[:] = [each for each in listing.entries if table is tables or each.name != index_name(name)]
-            read_spec(listing, f"{name} {wanted if isinstance(wanted, str) else _text(wanted, 'version')}", where)
-        for name, wanted in _table(table, "pypi-dependencies").items():
+            read_spec(listing, f"{name} {wanted if isinstance(wanted, str) else text_at(wanted, 'version')}", where)
+        for name, wanted in table_at(table, "pypi-dependencies").items():
             _read_poetry_entry(listing, name, wanted, where)
 
 
 def dependency_groups(data: Any) -> Iterator[tuple[str, list[str]]]:
     """Each with the requirements of the groups that it includes."""
-    if len(groups := _table(data, "dependency-groups")) > _MOST_GROUPS:
+    if len(groups := table_at(data, "dependency-groups")) > _MOST_GROUPS:
         raise BadInput(f"The project has over {_MOST_GROUPS} dependency groups. Give a file with fewer.")
     for name in groups:
         try:
             yield name, list(resolve_dependency_groups(groups, name))
         except ExceptionGroup:  # a faulty line, such as PDM's "-e .", is refused only by whoever needs it
-            yield name, [line for line in _list(groups, name) if isinstance(line, str)]
+            yield name, [line for line in list_at(groups, name) if isinstance(line, str)]
 
 
 def _groups(data: Any) -> Iterator[tuple[str, Any]]:
-    yield from _table(data, "project", "optional-dependencies").items()
+    yield from table_at(data, "project", "optional-dependencies").items()
     yield from dependency_groups(data)
-    for name, group in _table(data, "tool", "poetry", "group").items():
-        yield name, _table(group, "dependencies")
+    for name, group in table_at(data, "tool", "poetry", "group").items():
+        yield name, table_at(group, "dependencies")
 
 
 def _read_group(listing: Listing, data: Any, group: Any, where: str) -> None:
     start = len(listing.entries)
-    for text in _list(group):
+    for text in list_at(group):
         if isinstance(text, str):
             RequirementsReader(listing).read([(text.strip(), where)], listing.folder)
-    for name, wanted in _table(group).items():
+    for name, wanted in table_at(group).items():
         for choice in wanted if isinstance(wanted, list) else [wanted]:
             _read_poetry_entry(listing, name, choice, where)
-    for name, sources in _table(data, "tool", "uv", "sources").items():
-        source = _table(_list(sources)[0] if _list(sources) else sources)
+    for name, sources in table_at(data, "tool", "uv", "sources").items():
+        source = table_at(list_at(sources)[0] if list_at(sources) else sources)
         own = canonicalize_name(name)
         if {"git", "path", "url", "workspace"} & {*source} and any(e.name == own for e in listing.entries[start:]):
             listing.entries[start:] = [e for e in listing.entries[start:] if e.name != own]  # it takes the line's place
@@ -231,15 +173,15 @@ def _read_group(listing: Listing, data: Any, group: Any, where: str) -> None:
 
 
 def _read_poetry_entry(listing: Listing, name: str, entry: Any, where: str) -> None:
-    python = _text(entry, "python") and _poetry_range(_text(entry, "python"), where)
+    python = text_at(entry, "python") and _poetry_range(text_at(entry, "python"), where)
     python = re.sub(r"([<>=!~]+)([^,]+)", r"python_full_version\1'\2'", python)
-    platform = _text(entry, "platform") and f"sys_platform == '{_text(entry, 'platform')}'"
-    markers = [_text(entry, "markers") or _text(entry, "marker"), python.replace(",", " and "), platform]
+    platform = text_at(entry, "platform") and f"sys_platform == '{text_at(entry, 'platform')}'"
+    markers = [text_at(entry, "markers") or text_at(entry, "marker"), python.replace(",", " and "), platform]
     marker = " and ".join(f"({each})" for each in markers if each)
-    if link := _text(entry, "url") or _text(entry, "path") or _text(entry, "git"):
+    if link := text_at(entry, "url") or text_at(entry, "path") or text_at(entry, "git"):
         RequirementsReader(listing).read_line(f"{name} @ {link}{f' ; {marker}' if marker else ''}", where)
         return
-    wanted = str(entry) if isinstance(entry, (str, int, float)) else _text(entry, "version")
+    wanted = str(entry) if isinstance(entry, (str, int, float)) else text_at(entry, "version")
     if "|" not in wanted:
         with contextlib.suppress(*([] if listing.matters(name) else [BadInput])):
             listing.add(name, wanted and _poetry_range(wanted[:200], where), where, marker)
@@ -258,27 +200,3 @@ def _poetry_range(text: str, where: str) -> str:
     if "|" in str(wanted):  # as for >=2,!=2.1.0
         return text
     return "" if wanted.is_any() else as_specifier(str(wanted))
-
-
-def _lowered(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key.lower().replace("_", "-").strip(): _lowered(item) for key, item in value.items()}
-    return [_lowered(item) for item in value] if isinstance(value, list) else value
-
-
-def _at(value: Any, keys: tuple[str, ...]) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def _table(value: Any, *keys: str) -> dict[str, Any]:
-    return found if isinstance(found := _at(value, keys), dict) else {}
-
-
-def _list(value: Any, *keys: str) -> list[Any]:
-    return found if isinstance(found := _at(value, keys), list) else []
-
-
-def _text(value: Any, *keys: str) -> str:
-    return found.strip() if isinstance(found := _at(value, keys), str) else ""

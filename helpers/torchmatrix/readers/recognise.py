@@ -59,9 +59,9 @@ def read_stack(
     settings = load_settings()
     listing = Listing(_names(matrix), source, folder, extras, minor_names=_minor_names(settings))
     read_into(listing, text)
-    if extras and listing.kind != PROJECT:
+    if extras and listing.kind != PROJECT and not listing.takes_extras:
         raise BadInput(
-            f"--extra is for a pyproject.toml or a setup file, and {source} is {listing.kind}. Leave it out."
+            f"--extra is for a pyproject.toml, a uv.lock or a setup file, and {source} is {listing.kind}. Leave it out."
         )
     stack = settle(listing, matrix.subjects, python, settings.companions)
     return dataclasses.replace(stack, platforms=other_platforms(text), gpu=gpu_in(text))

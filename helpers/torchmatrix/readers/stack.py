@@ -46,7 +46,7 @@ class Stack:
     @property
     def python(self) -> str:
         """Such as 3.10, where the stack allows only one."""
-        fitting = _pythons(self.found.get("python", ""))
+        fitting = pythons_within(self.found.get("python", ""))
         return fitting[0] if len(fitting) == 1 else ""
 
     @property
@@ -70,7 +70,7 @@ def settle(listing: Listing, subjects: Collection[str], python: str = "", need_t
     found = {"python": python if python.count(".") > 1 else f"=={python}.*"} if python else {}
     if not python and (wanted := _combine(stated) or ""):
         found["python"] = wanted
-    pythons = [python] if python else _pythons(found.get("python", "")) or list(_PYTHONS)
+    pythons = [python] if python else pythons_within(found.get("python", "")) or list(_PYTHONS)
     notes, doubts = list(listing.notes), [f"{where} includes a URL, which is not followed." for where in listing.unread]
     doubts += listing.doubts
     asked = not listing.resolved and not listing.seen.isdisjoint(need_torch)
@@ -111,19 +111,23 @@ def in_order_of_use(pythons: Sequence[str]) -> list[str]:
     return sorted(pythons, key=lambda python: _USUAL.index(python) if python in _USUAL else len(_USUAL))
 
 
-def _pythons(wanted: str) -> list[str]:
+def pythons_within(wanted: str) -> list[str]:
     return [python for python in _PYTHONS if overlaps(wanted, f"=={python}.*")] if wanted else list(_PYTHONS)
+
+
+def marker_environment(python: str) -> dict[str, str]:
+    full = python if python.count(".") > 1 else f"{python}.99"
+    versions = {"python_version": full.rpartition(".")[0], "python_full_version": full, "implementation_version": full}
+    return {**_PLATFORM, **versions}
 
 
 def applies(entry: Entry, python: str) -> bool:
     if entry.marker is None:
         return True
-    full = python if python.count(".") > 1 else f"{python}.99"
-    versions = {"python_version": full.rpartition(".")[0], "python_full_version": full, "implementation_version": full}
     # A lock's entry for an extra may be installed, whichever extra that is.
     extras = ["", *re.findall(r'extra == "([^"]*)"', str(entry.marker))][:_MOST_ENTRIES]
     try:
-        return any(entry.marker.evaluate({**_PLATFORM, **versions, "extra": extra}) for extra in extras)
+        return any(entry.marker.evaluate({**marker_environment(python), "extra": extra}) for extra in extras)
     except (UndefinedEnvironmentName, KeyError):  # a lock's own names, such as dependency_groups
         return True
     except (UndefinedComparison, InvalidVersion):

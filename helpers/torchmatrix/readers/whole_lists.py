@@ -87,12 +87,10 @@ def _on_the_index(entries: Iterable[Entry], python: str) -> list[str]:
 
 
 def read_whole_list(
-    path: Path, extras: Collection[str] = (), of_conda: Collection[str] | None = None, forgiving: bool = False
+    path: Path, extras: Collection[str] = (), of_conda: Collection[str] | None = None, on_trial: bool = False
 ) -> WholeList:
     """A conda file is taken only with `of_conda`: the names that are known to mean the same package on PyPI."""
-    listing = Listing(
-        ["torch"], str(path), path.parent, extras, everything=True, forgiving=forgiving, of_conda=of_conda
-    )
+    listing = Listing(["torch"], str(path), path.parent, extras, everything=True, on_trial=on_trial, of_conda=of_conda)
     read_into(listing, read_text(path))
     if "conda" in listing.kind and of_conda is None:
         raise BadInput(f"{path} is {listing.kind}, which only conda installs. Create it, and give its folder.")

@@ -375,6 +375,23 @@ def test_a_locks_package_from_an_index_of_its_own_is_left_out(install):
     assert (answer["verdict"], answer["doubts"]) == ("unknown", ["Left out, as not on PyPI: private."])
 
 
+def test_a_uv_lock_is_installed_with_its_overrides_and_without_its_extras(install):
+    lock = """version = 1
+manifest = { overrides = [{ name = "paint", specifier = ">=2" }] }
+[[package]]
+name = "mine"
+source = { virtual = "." }
+dependencies = [{ name = "torch" }, { name = "picky" }, { name = "paint" }]
+optional-dependencies = { more = [{ name = "hopeless" }] }
+"""
+    packages = (each.split() for each in ("torch 2.0.0", "paint 2.0", "picky 1.0", "hopeless 1.0"))
+    answer = install(
+        lock + "".join(f'[[package]]\nname = "{n}"\nversion = "{v}"\n' for n, v in packages), file="uv.lock"
+    )
+
+    assert (answer["verdict"], answer["installed"]["packages"]) == ("works", 3)
+
+
 @pytest.mark.parametrize("other", ["paint 1.0", "picky 1.0"], ids=["alternatives", "overrides"])
 @pytest.mark.weekly
 def test_a_lock_that_only_its_own_installer_can_follow_is_not_called_broken(install, other):

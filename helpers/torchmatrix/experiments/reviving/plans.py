@@ -90,7 +90,9 @@ class InstallPlan:
             own = [text for text in self._kept(each) if name_of(text) not in self.built_last]
             wanted = [*own, *([*more, *["setuptools"] * bool(day)] if each is self.installs[-1] else ())]
             options = [f"--upgrade-package={name_of(text)}" for text in own if each.options.upgrades]
-            lock = resolver.whole(self.python, wanted, day, lock, [*options, *["--no-deps"] * each.options.no_deps])
+            options += ["--no-deps"] * each.options.no_deps
+            overrides = [text for text in wanted if name_of(text) in each.options.overridden]
+            lock = resolver.whole(self.python, wanted, day, lock, options, overrides)
         return lock
 
     def _kept(self, install: PipInstall) -> list[str]:

@@ -38,9 +38,7 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
         raise BadInput(f"--install cannot imitate this image. Give the output of `pip freeze` in it. Look at {doubt}")
     if any(session.matrix.is_compromised(*pin) for pin in stack.exact.items()):
         return dataclasses.replace(check(forecaster), notes=("Nothing was installed: it has a compromised release.",))
-    whole = read_whole_list(
-        file, stack.listing.extras, of_conda={"python", *forecaster.catalogue.names}, forgiving=True
-    )
+    whole = read_whole_list(file, stack.listing.extras, of_conda={"python", *forecaster.catalogue.names}, on_trial=True)
     expected = check(forecaster)
     likeliest = expected.install.python if expected.install else forecaster.installer.pythons[0]
     index = ask_the_index(whole.requirements(likeliest))
