@@ -126,7 +126,24 @@ class SourceJudge:
                 {packages[loss]: _has_all(used[packages[loss]])},
             )
             for loss, own in places.items()
-        ] + self._of_pkg_resources(versions.get("setuptools", ""))
+        ] + [*self._of_strangers(versions), *self._of_pkg_resources(versions.get("setuptools", ""))]
+
+    def _of_strangers(self, versions: Mapping[str, str]) -> Iterator[Obstacle]:
+        """Imports of a name that no release has. A folder or file of the package's name may be a patched copy."""
+        for each in self.facts.sure_imports():
+            history = self._names.of_a_stranger(each.name)
+            if not history or each.name.partition(".")[0] in self.facts.path_parts:
+                continue
+            version = versions.get(history.package, ABSENT)
+            if version != ABSENT and history.was_read(version) and history.lacks(version):
+                flaw = Flaw(
+                    f"No release of {history.package} has {history.name}",
+                    "The code was written for a patched copy, or the name is mistaken.",
+                    "Install that copy, or correct the import.",
+                    applies=Applies.YES,
+                    where=(each.place,),
+                )
+                yield Obstacle(flaw)
 
     def _of_pkg_resources(self, setuptools: str) -> list[Obstacle]:
         """Every environment had it once, so no file lists it. Copies of CLIP's source import its `packaging`."""

@@ -1,4 +1,4 @@
-"""Which series of a package have a name or an argument. Only those that came or went are kept."""
+"""Which series of a package have a name or an argument. Only those that came or went have a history."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ PRESENT, MISSING, UNSEEN = "+", "-", "?"  # unseen where a module makes up its n
 
 
 class NameGroup(msgspec.Struct, frozen=True, array_like=True):
-    """A package's first record has its releases, the newest of each series, in place of names."""
+    """A package's first record has its releases, the newest of each series, in place of names.
+
+    Another with no marks has the top-level names that have no history. "peft.*" stands for any name in no record.
+    """
 
     marks: str  # one for each of those releases
     names: tuple[str, ...]  # such as "torch._six" and "pytorch_lightning.Trainer(gpus)"
@@ -34,6 +37,9 @@ class NameHistory:
         """Whether this release is known to lack it. A patch release may add a name, and does not remove one."""
         place = self._place(version)
         return place is not None and self.marks[place] == MISSING
+
+    def was_read(self, version: str) -> bool:
+        return series(version) in map(series, self.releases)
 
     def may_have(self, version: str) -> bool:
         """Nothing is known of a release that is older than all that were read."""
@@ -86,8 +92,13 @@ class NameIndex:
     def __init__(self, packages: Mapping[str, Sequence[NameGroup]], settings: CatalogueSettings) -> None:
         self.packages = packages
         self._known = {
-            name: (package, each.marks) for package, own in packages.items() for each in own[1:] for name in each.names
+            name: (package, each.marks)
+            for package, own in packages.items()
+            for each in own[1:]
+            if each.marks
+            for name in each.names
         }
+        self._steady = {name for own in packages.values() for each in own[1:] if not each.marks for name in each.names}
         self._other_paths = {path: to for each in settings.names.values() for path, to in each.also_as.items()}
 
     def history(self, name: str) -> NameHistory | None:
@@ -95,6 +106,13 @@ class NameIndex:
         if (found := self._known.get(self.canonical(name))) is None:
             return None
         return NameHistory(found[0], name, self.packages[found[0]][0].names, found[1])
+
+    def of_a_stranger(self, name: str) -> NameHistory | None:
+        """Where no release that was read has the name's second part. Its marks tell which were read in full."""
+        top, second, *_ = *name.split("."), "_"
+        is_known = second[:1] == "_" or f"{top}.{second}" in self._known or f"{top}.{second}" in self._steady
+        found = None if is_known else self.history(f"{top}.*")
+        return found and dataclasses.replace(found, name=f"{top}.{second}")
 
     def along(self, name: str) -> Iterator[NameHistory]:
         """Of each module or class on the way to a name, and then of the name itself."""

@@ -24,7 +24,7 @@ from torchmatrix.judge.judge import Judge
 from torchmatrix.matrix.definition import load_matrix
 from torchmatrix.matrix.known_issues import KnownIssue
 from torchmatrix.readers.installed import is_a_virtual_environment
-from torchmatrix.readers.recognise import read_environment, read_file
+from torchmatrix.readers.recognise import read_environment, read_file, read_for_a_trial
 from torchmatrix.results.merging import Measured
 from torchmatrix.results.record import Result
 
@@ -77,7 +77,8 @@ def command(
     if install and (run or file in (None, "-") or gpu == ""):
         raise BadInput("--install takes a file or a project's folder, and neither --run nor a bare --gpu.")
     matrix = load_matrix()
-    stack = read_environment(matrix) if file is None else read_file(matrix, file, python, extras)
+    read = read_for_a_trial if install else read_file
+    stack = read_environment(matrix) if file is None else read(matrix, file, python, extras)
     if run and results:
         results[0].mkdir(parents=True, exist_ok=True)
     judge, question = Judge(matrix), asking.question_of(features, strict, gpu, driver, stack.python)
@@ -106,10 +107,10 @@ def _source(
     """The code that was named, or else that of a project's folder. With a note, where the latter cannot be read."""
     if sources:
         return judge_source(sources, issues), []
+    if not file or not Path(file).is_dir() or is_a_virtual_environment(Path(file)):
+        return None, []
     try:
-        return judge_source([Path(file)], issues) if file and Path(file).is_dir() and not is_a_virtual_environment(
-            Path(file)
-        ) else None, []
+        return judge_source([Path(file)], issues), []
     except BadInput as refusal:
         return None, [f"No source was read. {refusal}"]
 

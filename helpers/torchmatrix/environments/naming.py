@@ -96,6 +96,13 @@ def _changes(surfaces: Sequence[_Surface]) -> Iterator[NameGroup]:
         telling = MISSING in own or ("(" not in name and (own[-1] != PRESENT or name.count(".") == 1))
         if telling and any(mine != PRESENT and theirs == PRESENT for mine, theirs in zip(own, holder)):
             grouped.setdefault(own, []).append(name)
+    told = {name for names in grouped.values() for name in names}
+    for top in sorted(name for name in modules if "." not in name):
+        if MISSING in (own := "".join(each.mark(f"{top}.*", False) for each in surfaces)):
+            grouped.setdefault(own, []).append(f"{top}.*")
+            words = (word for each in surfaces if top in each.lazy for word in each.words[top])
+            seen = (name for each in surfaces for name in each.names if re.fullmatch(rf"{top}\.\w+", name))
+            grouped.setdefault("", []).extend(sorted({*seen, *(f"{top}.{word}" for word in words)} - told))
     return (NameGroup(own, tuple(names)) for own, names in sorted(grouped.items()))
 
 

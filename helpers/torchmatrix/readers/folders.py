@@ -26,6 +26,7 @@ _FILES = (
         "docker/*dockerfile*",
     ),
 )
+_FOR_THE_DOCS = re.compile(r"(?<![a-z])(docs?|readthedocs|rtd)(?![a-z])", re.IGNORECASE)
 _MOST_FILES = 30
 
 
@@ -33,6 +34,7 @@ def read_folder(folder: Path, read: Callable[[Path, str], Stack]) -> Stack:
     """`read` takes a file, and the Python that the folder's .python-version names."""
     inner = (each for each in folder.iterdir() if each.name.lower() in ("requirements", "docker") and each.is_dir())
     names = sorted(str(file.relative_to(folder)) for each in (folder, *inner) for file in each.iterdir())
+    names = [name for name in names if not _FOR_THE_DOCS.search(name)]
     matching = (name for pattern in _FILES for name in names if fnmatch.fnmatchcase(name.lower(), pattern))
     files = [folder / name for name in dict.fromkeys(matching) if (folder / name).is_file()][:_MOST_FILES]
     python, without_torch = _python_of(folder), None
@@ -55,7 +57,8 @@ def read_folder(folder: Path, read: Callable[[Path, str], Stack]) -> Stack:
     if without_torch:
         return without_torch
     tried = f"It {NAMES_NONE} them in {', '.join(file.name for file in files)}." if files else "It has no such file."
-    raise BadInput(f"{folder} is a folder, and no list of packages in it has torch or a library. {tried} Give a file.")
+    advice = "Give a file, or add --install to try it with the newest torch." if files else "Give a file."
+    raise BadInput(f"{folder} is a folder, and no list of packages in it has torch or a library. {tried} {advice}")
 
 
 def _python_of(folder: Path) -> str:

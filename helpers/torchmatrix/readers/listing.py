@@ -35,7 +35,7 @@ class Entry:
     by_conda: bool = False
     build: str = ""  # the local part of its version, such as cu118
     step: int = 0  # of a Dockerfile's installs, which happen one after another
-    fault: str = ""  # for which pip refuses its line. Its range is then empty
+    fault: str = ""  # for which pip refuses its line. Its range is then what was meant, or else empty
 
 
 @dataclass

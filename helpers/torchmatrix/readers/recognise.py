@@ -40,21 +40,39 @@ _YAML = re.compile(r"^[ \t]*[\"']?dependencies[\"']?[ \t]*:(?=[ \t]*(\[|[&*!]|#.
 _FENCE = re.compile(r"[ \t]*(```|~~~)[\w+-]*[ \t]*")
 
 
-def read_file(matrix: Matrix, file: str, python: str = "", extras: Collection[str] = ()) -> Stack:
+def read_for_a_trial(matrix: Matrix, file: str, python: str = "", extras: Collection[str] = ()) -> Stack:
+    """An install needs no package that we know. One that we do not may bring torch, or it was installed by hand."""
+    try:
+        return read_file(matrix, file, python, extras)
+    except BadInput as refusal:
+        if NAMES_NONE not in str(refusal):
+            raise
+    return read_file(matrix, file, python, extras, add_torch=True)
+
+
+def read_file(
+    matrix: Matrix, file: str, python: str = "", extras: Collection[str] = (), add_torch: bool = False
+) -> Stack:
     """`file` is a path, or "-" for standard input. Of a folder, the file that says most about its stack is read."""
     if is_a_virtual_environment(Path(file)):
         return read_environment(matrix, Path(file))
     if file != "-" and Path(file).is_dir():
-        return read_folder(Path(file), lambda path, own: read_file(matrix, str(path), python or own, extras))
+        return read_folder(Path(file), lambda path, own: read_file(matrix, str(path), python or own, extras, add_torch))
     source = "standard input" if file == "-" else file
     text = read_stream(sys.stdin.buffer, source) if file == "-" else read_text(Path(file))
     if not text.strip():
         raise BadInput(f"{source} is empty, so it {NAMES_NONE} torch and the libraries. Check what wrote it.")
-    return read_stack(matrix, text, source, Path(file).parent, python, extras)
+    return read_stack(matrix, text, source, Path(file).parent, python, extras, add_torch)
 
 
 def read_stack(
-    matrix: Matrix, text: str, source: str, folder: Path, python: str = "", extras: Collection[str] = ()
+    matrix: Matrix,
+    text: str,
+    source: str,
+    folder: Path,
+    python: str = "",
+    extras: Collection[str] = (),
+    add_torch: bool = False,
 ) -> Stack:
     settings = load_settings()
     listing = Listing(_names(matrix), source, folder, extras, minor_names=_minor_names(settings))
@@ -63,6 +81,9 @@ def read_stack(
         raise BadInput(
             f"--extra is for a pyproject.toml, a uv.lock or a setup file, and {source} is {listing.kind}. Leave it out."
         )
+    if add_torch and listing.seen - {"python"}:
+        listing.add("torch", "", source)
+        listing.notes.append("It names no torch, so the newest that suits its packages was installed.")
     stack = settle(listing, matrix.subjects, python, settings.companions)
     return dataclasses.replace(stack, platforms=other_platforms(text), gpu=gpu_in(text))
 

@@ -102,7 +102,8 @@ class RequirementsReader:
             else:
                 both = " and ".join(f"({each})" for each in (marker, found[4]) if each)
                 extras = re.match(r"[^ \[]* ?(\[[^\]]*\])?", line)
-                listing.add(found[1], found[3] or "", where, both, False, constraint, (extras and extras[1]) or "")
+                wanted, fault = _as_meant(found[3] or "", where)
+                listing.add(found[1], wanted, where, both, False, constraint, (extras and extras[1]) or "", fault=fault)
         elif _CONDA_EXPORT.fullmatch(line):
             listing.kind = "a conda export"
             listing.resolved |= line.count("=") == 2
@@ -140,6 +141,13 @@ class RequirementsReader:
         repository = re.match(rf"git\+.*?/({NAME}?)(?:\.git)?/?(?:@[^:]*)?$", address[:500])
         name = name or (egg[1] if egg else index_name(repository[1]) if repository else "")
         self._listing.add(name, "", where, marker, from_source=True, fault=fault)
+
+
+def _as_meant(specifier: str, where: str) -> tuple[str, str]:
+    """Without a `.*` or a build after a limit such as `>=`. With why pip refuses it as it is written, if so."""
+    meant = re.sub(r"((?:[<>]=?|~=) ?[\w.]*\w)(?:\.\*|\+[\w.]+)", r"\1", specifier)
+    fault = f"{where}: since 24.1, pip takes .* and a part such as +cu118 only after == or !=. Write {meant[:60]}."
+    return meant, fault * (meant != specifier)
 
 
 def _is_missing(after_the_scheme: str) -> bool:

@@ -35,7 +35,7 @@ class WholeList:
         return _on_the_index(self.listing.entries, python)
 
     def faults(self, python: str) -> dict[str, str]:
-        """For each package whose line pip refuses, why. `requirements` has it with no version."""
+        """For each package whose line pip refuses, why. `requirements` has it as it was meant, or with no version."""
         return {each.name: each.fault for each in self.listing.entries if each.fault and applies(each, python)}
 
     @property

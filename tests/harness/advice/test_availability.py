@@ -19,6 +19,8 @@ def check(ask, text, *options, name="requirements.txt"):
         ("datasets==2.18.1.dev0", "PyPI has no datasets"),
         ("tzdata==2022g", "pip refuses the line for tzdata"),
         ("pyzmq @ file:///croot/pyzmq_1705605076900/work", "pip refuses the line for pyzmq"),
+        ("tqdm>=4.60.*", "pip refuses the line for tqdm"),
+        ("torchvision>=0.14.1+cu117", "pip refuses the line for torchvision"),
         ("pywin32", "has no release for Python 3.11 on Linux"),
         ("flash_attn>=2.5", "pip cannot build flash-attn"),
         ("torch-scatter==2.1.2", "pip cannot build torch-scatter"),
@@ -41,6 +43,7 @@ def test_a_line_that_pip_cannot_install_breaks_the_file(ask, line, words):
     [
         "sklearn==0.0",  # only its later releases refuse
         "gym==0.26.2",
+        "tqdm==4.*,!=4.61.*",
         "addict==2.4",
         "addict==99.0",  # perhaps newer than the register
         "a-private-package==1.0",
@@ -148,3 +151,21 @@ def test_a_name_that_a_module_of_transformers_has_lost_is_known(ask):
     answer = check(ask, "torch\ntransformers==5.1.0", "--source", "train.py")
 
     assert "no_init_weights was removed in transformers 5.0" in answer.problems[0]["title"]
+
+
+@pytest.mark.parametrize(
+    ("line", "file", "verdict"),
+    [
+        ("peft==0.17.1", "train.py", "broken"),
+        ("peft==0.17.1", "copies/peft/tuners.py", "works"),
+        ("peft @ git+https://example.com/peft.git", "train.py", "works"),
+    ],
+)
+def test_a_name_that_no_release_has_breaks_the_code_unless_the_package_is_a_copy(ask, line, file, verdict):
+    ask.write(f"code/{file}", "import peft.tuners\nfrom peft import LoraConfig, MadeUpConfig, __version__")
+    answer = check(ask, f"torch==2.8.0\ntransformers==4.57.6\n{line}", "--source", "code")
+
+    assert answer.verdict == verdict
+    assert [each["title"] for each in answer.problems] == ["No release of peft has peft.MadeUpConfig"][
+        : verdict == "broken"
+    ]

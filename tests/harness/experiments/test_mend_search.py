@@ -38,9 +38,9 @@ class MovedOn:
         return Attempt(plan, versions, {} if self.needed <= {*plan.pins} else {TRAINING: "RuntimeError: no"})
 
 
-def pins_found(files):
+def pins_found(files, judge=KNOWS_NOTHING):
     today = files.attempt(InstallPlan("3.11", Lock(""), [], Additions(), []))
-    *_, best = Search(files, KNOWS_NOTHING, ["2024-01-01"]).improvements(today)
+    *_, best = Search(files, judge, ["2024-01-01"]).improvements(today)
     return {*best.plan.pins}
 
 
@@ -56,3 +56,11 @@ def test_a_search_that_runs_out_of_installs_gives_pins_that_work(needed):
     files = MovedOn(200, needed)
 
     assert pins_found(files) >= files.needed and files.installs <= 31
+
+
+def test_the_packages_that_the_catalogue_would_move_are_tried_before_halving():
+    files = MovedOn(200, range(0, 200, 25))
+    ranges = [[f"package{number}<1.5" for number in range(0, 200, 25)]]
+    judge = SimpleNamespace(**{**vars(KNOWS_NOTHING), "catalogues_mends": lambda attempt: ranges})
+
+    assert pins_found(files, judge) == files.needed

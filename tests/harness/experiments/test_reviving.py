@@ -73,6 +73,7 @@ RELEASES = {
     ("wheel", "1.0"): (THEN, "", []),
     ("ninja", "1.0"): (THEN, "", []),
     ("pip", "1.0"): (THEN, "", []),
+    ("once", "1.0"): (THEN, "import builtins\nbuiltins.N = getattr(builtins, 'N', 0) + 1\nraise OSError(N)", []),
     ("hopeless", "1.0"): (THEN, "import os; os.abort()", []),
 }
 
@@ -442,3 +443,25 @@ def test_only_condas_packages_that_are_known_to_be_pypis_are_stood_in_for(instal
 @pytest.mark.parametrize("image", ["python:3.11-alpine", "nvcr.io/nvidia/pytorch:24.01-py3"])
 def test_an_image_that_pypi_cannot_imitate_is_refused(install, image):
     assert "cannot imitate" in install(f"FROM {image}\nRUN pip install torch tuner", file="Dockerfile")["refused"]
+
+
+@pytest.mark.weekly
+def test_a_file_that_names_no_torch_is_tried_with_one(install):
+    answer = install("paint", "import torch, paint")
+
+    assert (answer["verdict"], answer["assessed"]) == ("works", {"torch": "2.0.0"})
+    assert any("names no torch" in note for note in answer["notes"])
+
+
+@pytest.mark.weekly
+def test_a_module_that_failed_is_not_run_again_to_fail_otherwise(install):
+    answer = install("torch==2.0.0 once==1.0", "import once\nfrom once import more")
+
+    assert [each["title"] for each in answer["problems"]] == ["import once fails: OSError: 1"]
+
+
+@pytest.mark.weekly
+def test_a_limit_that_pip_refuses_is_mended_as_it_was_meant(install):
+    mend = install("torch>=1.9+cu111 paint<2.*")["mend"]
+
+    assert (sorted(mend["changes"]), mend["leaves"]) == (["paint<2", "torch>=1.9"], [])

@@ -193,6 +193,7 @@ def test_a_folder_is_answered_from_its_most_exact_file_that_has_a_stack(ask):
 
 def test_a_folder_with_no_stack_is_refused(ask):
     ask.write("p/requirements.txt", "flask")
+    ask.write("p/requirements/docs.txt", "sphinx\ntorch")
 
     done = ask.run("check", "p")
 

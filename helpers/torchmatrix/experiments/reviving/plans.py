@@ -134,7 +134,7 @@ def plan_for(session: Session, whole: WholeList, python: str, torch: str) -> Ins
     absent = first_few([*lacking], joint=", and")
     refusal = f"The index has no {absent}" if lacking else next(iter(faults.values()), "")
     refusal = refusal or next((f"{place} is no requirement" for place in whole.listing.unreadable_to_pip), "")
-    repairs = {name: name for name in faults if name in map(name_of, asked)}
+    repairs = {name_of(line): line for line in sorted(asked) if name_of(line) in faults}
     repairs |= {name_of(line): other for line, other in lacking.items()}
     stand_ins = _stand_ins(session.resolver, whole, python)
     return InstallPlan(python, stand_ins, installs, linked, notes, refusal, repairs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 import shlex
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from torchmatrix.experiments.reviving.answering import AttemptJudge
 from torchmatrix.experiments.reviving.asking import ask_the_index
 from torchmatrix.experiments.reviving.attempts import Attempt, Attempter
 from torchmatrix.experiments.reviving.dating import days_of, python_before, python_of
-from torchmatrix.experiments.reviving.loosening import built_otherwise, is_a_conflict
+from torchmatrix.experiments.reviving.loosening import built_otherwise, is_a_conflict, loosened
 from torchmatrix.experiments.reviving.plans import InstallPlan, plan_for
 from torchmatrix.experiments.reviving.searching import Search
 from torchmatrix.experiments.reviving.steps import INSTALL, distinct
@@ -50,6 +51,8 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
     with scratch_folder(session.cache) as work, chosen_sandbox(Permissions(), work) as sandbox:
         attempter = Attempter(session, sandbox, source.facts if source else None)
         today = _as_written(attempter, plan_for(session, whole, python, torch), whole)
+        if forecaster.installer.old_pip:
+            today = _as_an_old_pip_would(attempter, today)
         if INSTALL in today.failures and whole.listing.names_another_index:
             raise MachineFault(f"{file} names an index that --install does not use. Configure it for pip or uv.")
         if is_a_conflict(today) and whole.listing.kind == LOCK:
@@ -71,7 +74,10 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
     answer, mend = judge.answer(today), None
     if mended:
         notes += [f"{step.title} still fails with the mend." for step in distinct(mended.failures)]
-        notes += [f"`{step.title}` could not be tried with the mend here." for step in distinct(mended.untried)]
+        notes += [
+            f"`{step.title}` could not be tried with the mend here: {last_line(mended.untried[step])}"
+            for step in distinct(mended.untried)
+        ]
         notes += [f"The mend goes back to versions that the file gave on {day}."] if day else []
         mend = _as_a_mend(forecaster, mended, judge.answer(mended), whole)
     if not whole.is_pips_alone:
@@ -91,6 +97,15 @@ def _as_written(attempter: Attempter, plan: InstallPlan, whole: WholeList) -> At
             break
         attempt = attempter.attempt(other)
     return attempt
+
+
+def _as_an_old_pip_would(attempter: Attempter, attempt: Attempt) -> Attempt:
+    """It takes metadata that uv refuses. That is no fault of the file, so a neighbouring release is tried."""
+    refused = re.search(r"(\S+) has invalid metadata", attempt.failures.get(INSTALL, ""))
+    if not refused or not (plan := loosened(attempt)):
+        return attempt
+    doubt = f"Another release stood in for {refused[1]}, whose metadata the file's pip takes and uv refuses."
+    return attempter.attempt(dataclasses.replace(plan, left_out=[*plan.left_out, doubt]))
 
 
 def _as_a_mend(forecaster: Forecaster, mended: Attempt, after: Answer, whole: WholeList) -> Mend:

@@ -38,7 +38,7 @@ class Search:
         if best is not start:
             yield best
         while better := self._better_than(best, best, _LOOKAHEAD):
-            yield (best := self._by_halves(best.plan.pins, better))
+            yield (best := self._by_halves(best.plan.pins, self._with_the_likely(best, better)))
         for pin in best.plan.pins:  # another may have made it needless
             if (fewer := self._pinning(best, [p for p in best.plan.pins if p != pin])) and self._matches(fewer, best):
                 yield (best := fewer)
@@ -124,6 +124,13 @@ class Search:
         pinned = {*map(name_of, current.plan.pins), *current.plan.built_last}
         moved = (pin for pin in self._then[day].items() if current.versions.get(pin[0]) != pin[1])
         return {name: f"{name}=={each}" for name, each in moved if name not in pinned and not _OF_TORCH.fullmatch(name)}
+
+    def _with_the_likely(self, base: Attempt, good: Attempt) -> Attempt:
+        """Of a whole day's pins, those that the catalogue would move are often enough. That saves halving them all."""
+        likely = {name_of(pin) for pins in self._judge.catalogues_mends(base) for pin in pins}
+        pins = [pin for pin in good.plan.pins if pin in base.plan.pins or name_of(pin) in likely]
+        tried = self._pinning(good, pins) if len(good.plan.pins) - len(pins) > _FEW else None
+        return tried if tried and self._matches(tried, base) and not self._matches(base, tried) else good
 
     def _by_halves(self, kept: Sequence[str], good: Attempt) -> Attempt:
         """Finds one needed pin at a time: the last of the shortest list that is enough."""

@@ -15,6 +15,7 @@ from torchmatrix.experiments.additions import name_of
 from torchmatrix.experiments.reviving.asking import releases_in
 from torchmatrix.experiments.reviving.attempts import Attempt
 from torchmatrix.experiments.reviving.steps import missing_module
+from torchmatrix.matrix.ranges import series
 from torchmatrix.readers.errors import last_line
 
 _MOST_SUSPECTS = 3
@@ -49,6 +50,10 @@ def pins_of_other_years(error: str, current: Attempt) -> Iterator[str]:
     # What the source alone misses of a pinned package never ran for its author, and is no reason to go back.
     if suspects and (suspects[0] not in limited or suspects[1:]):
         yield from (pin for years in _YEARS_BACK for pin in _years_from(suspects[0], current, -years))
+    # torch moves last, and only forwards: where the source itself imports a part that it lacks.
+    if "torch" in limited and re.match(r"(from|import) torch\b(?s:.*)(No module named|cannot import name) '", error):
+        major, minor = series(current.versions["torch"])
+        yield from (f"torch=={major}.{minor + 1}.*", *_years_from("torch", current, 1))
 
 
 def _years_from(name: str, current: Attempt, years: int) -> list[str]:

@@ -64,6 +64,7 @@ class Facts:
     assignments: list[Assignment] = field(default_factory=list)
     bases: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of each class that the source defines
     own_modules: set[str] = field(default_factory=set)  # top-level ones, which hide a package of that name
+    path_parts: set[str] = field(default_factory=set)  # the name of each of its folders and files, at any depth
     scripts: set[str] = field(default_factory=set)  # the files that can be run, by their `__main__`
     unread: list[str] = field(default_factory=list)  # each file that could not be read, with the cause
 

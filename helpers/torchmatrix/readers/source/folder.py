@@ -32,6 +32,7 @@ def read_source(places: Sequence[Path]) -> Facts:
                     raise BadInput(f"{file} cannot be read: {cause}. Correct it, or give --source another path.")
                 facts.unread.append(f"{file} ({cause})")
         folder = place if place.is_dir() else place.parent
+        facts.path_parts |= {part for file in found for part in file.relative_to(folder).with_suffix("").parts}
         packages = (*folder.glob("*/__init__.py"), *folder.glob("src/*/__init__.py"))
         facts.own_modules |= {each.parent.name for each in packages}
         facts.own_modules |= {each.stem for each in folder.glob("*.py")}
