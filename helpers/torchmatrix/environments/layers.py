@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -71,7 +72,9 @@ def build_beside(requirement: str, python: Path, layer: Path, cache: Cache) -> l
     """
     with scratch_folder(cache) as work:  # uv's usual cache would give back what was built for another torch
         command = ["pip", "install", f"--python={python}", f"--target={layer}", "--no-deps", "--no-build-isolation"]
-        run_uv([*command, "-r", "-"], work / "downloads", requirement, CUDA_VISIBLE_DEVICES="", CUDA_HOME=str(work))
+        flags = {name: f"{os.environ.get(name, '')} -g0" for name in ("CFLAGS", "CXXFLAGS")}  # debug symbols are slow
+        hidden = {"CUDA_VISIBLE_DEVICES": "", "CUDA_HOME": str(work)}
+        run_uv([*command, "-r", "-"], work / "downloads", requirement, True, **flags, **hidden)
     return Distribution.at(next(layer.glob("*.dist-info"))).requires or []
 
 

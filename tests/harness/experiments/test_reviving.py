@@ -12,7 +12,7 @@ from torchmatrix.experiments.additions import Additions
 from torchmatrix.experiments.reviving import dating
 from torchmatrix.experiments.reviving.attempts import Attempt
 from torchmatrix.experiments.reviving.plans import InstallPlan
-from torchmatrix.experiments.reviving.suspects import pins_within_the_lines
+from torchmatrix.experiments.reviving.suspects import pins_within_the_lines, unlisted_packages
 from torchmatrix.matrix.locks import Lock
 from torchmatrix.readers.listing import InstallStep
 from torchmatrix.readers.whole_lists import PipInstall
@@ -74,6 +74,7 @@ RELEASES = {
     ("ninja", "1.0"): (THEN, "", []),
     ("pip", "1.0"): (THEN, "", []),
     ("once", "1.0"): (THEN, "import builtins\nbuiltins.N = getattr(builtins, 'N', 0) + 1\nraise OSError(N)", []),
+    ("stubborn", "1.0"): (THEN, "", ["torch<2"]),
     ("hopeless", "1.0"): (THEN, "import os; os.abort()", []),
 }
 
@@ -465,3 +466,14 @@ def test_a_limit_that_pip_refuses_is_mended_as_it_was_meant(install):
     mend = install("torch>=1.9+cu111 paint<2.*")["mend"]
 
     assert (sorted(mend["changes"]), mend["leaves"]) == (["paint<2", "torch>=1.9"], [])
+
+
+@pytest.mark.weekly
+def test_a_package_that_suits_the_pinned_torch_in_no_version_leaves_the_file(install):
+    assert install("torch==2.0.0 stubborn>=1.0 paint", "import torch, paint")["mend"]["removes"] == ["stubborn"]
+
+
+def test_only_the_catalogues_packages_are_added_for_the_sources_own_imports():
+    plan = InstallPlan("3.11", Lock(""), [], Additions(), [])
+
+    assert unlisted_packages(Attempt(plan, absent=["deepspeed", "sklearn", "utils"])) == ["deepspeed", "scikit-learn"]

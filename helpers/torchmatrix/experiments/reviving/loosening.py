@@ -12,7 +12,8 @@ from torchmatrix.experiments.reviving.attempts import Attempt
 from torchmatrix.experiments.reviving.plans import InstallPlan, range_of
 from torchmatrix.experiments.reviving.steps import INSTALL
 
-_NAMED = re.compile(r"`([\w.-]+)[=`]|([\w.-]+)(?:\[[^\]]*\])?[=<>]=?\d")  # in uv's complaint, the culprit first
+# In uv's complaint, the culprit first. It gives no range where all versions are alike.
+_NAMED = re.compile(r"`([\w.-]+)[=`]|([\w.-]+)(?:\[[^\]]*\])?[=<>]=?\d|(?:all versions of|you require) ([\w.-]*\w)")
 
 
 def built_otherwise(failed: Attempt) -> InstallPlan | None:

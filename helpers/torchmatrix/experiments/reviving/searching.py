@@ -12,7 +12,12 @@ from torchmatrix.experiments.reviving.attempts import Attempt, Attempter
 from torchmatrix.experiments.reviving.loosening import built_otherwise, is_a_conflict, loosened
 from torchmatrix.experiments.reviving.plans import InstallPlan
 from torchmatrix.experiments.reviving.steps import INSTALL
-from torchmatrix.experiments.reviving.suspects import pins_as_then, pins_of_other_years, pins_within_the_lines
+from torchmatrix.experiments.reviving.suspects import (
+    pins_as_then,
+    pins_of_other_years,
+    pins_within_the_lines,
+    unlisted_packages,
+)
 from torchmatrix.readers.errors import last_line
 
 _MOST_INSTALLS = 30  # after which the best so far is the answer
@@ -40,6 +45,8 @@ class Search:
         while better := self._better_than(best, best, _LOOKAHEAD):
             yield (best := self._by_halves(best.plan.pins, self._with_the_likely(best, better)))
         for pin in best.plan.pins:  # another may have made it needless
+            if best.plan.built_last and name_of(pin) == "torch":
+                continue
             if (fewer := self._pinning(best, [p for p in best.plan.pins if p != pin])) and self._matches(fewer, best):
                 yield (best := fewer)
 
@@ -58,6 +65,9 @@ class Search:
                 return self._by_halves(current.plan.pins, pinned)
             if not (plan := plan or loosened(current)):
                 break
+            if plan.built_last and not plan.pins:  # a build takes minutes, and another torch needs another
+                offered = (pin for pins in self._judge.catalogues_mends(current) for pin in pins)
+                plan = plan.with_pins([pin for pin in offered if name_of(pin) == "torch"][:1])
             current = self._attempter.attempt(plan)
         return None
 
@@ -103,6 +113,8 @@ class Search:
         raised = {line: error for line, error in errors.items() if line in map(last_line, current.failures.values())}
         yield from ((line, pins) for line, error in raised.items() for pins in self._judge.pins_for(error, current))
         yield from (("", pins) for pins in mends if pins not in adding)
+        if raised and (unlisted := unlisted_packages(current)):
+            yield "", unlisted
         for find in (pins_within_the_lines, pins_of_other_years) if current.versions else ():
             yield from ((line, [pin]) for line, error in raised.items() for pin in find(error, current))
 

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from packaging.utils import canonicalize_name
 
 from torchmatrix.catalogue.register import load_register
+from torchmatrix.catalogue.releases import load_catalogue
 from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.environments.cataloguing import described
 from torchmatrix.experiments.additions import name_of
@@ -39,6 +40,12 @@ def pins_within_the_lines(error: str, current: Attempt) -> Iterator[str]:
     limits = filter(None, (re.match(r".*>=([\w.]+)", text) for text in current.plan.lines))
     floors = {name_of(each[0]): each[1] for each in limits}
     yield from (f"{name}=={floors[name]}" for name in _suspects(error, current, floors))
+
+
+def unlisted_packages(current: Attempt) -> list[str]:
+    """Those of the catalogue that the source imports. Accelerate, for one, has some names only beside DeepSpeed."""
+    names = (load_settings().misnamed.get(name, name) for name in map(canonicalize_name, current.absent))
+    return [name for name in names if name in load_catalogue().names and name not in current.plan.replaced]
 
 
 def pins_of_other_years(error: str, current: Attempt) -> Iterator[str]:
