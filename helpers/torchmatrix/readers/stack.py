@@ -11,6 +11,7 @@ from packaging.version import InvalidVersion, Version
 
 from torchmatrix.base.errors import BadInput
 from torchmatrix.catalogue.builds import UsersGpu
+from torchmatrix.catalogue.releases import marker_variables
 from torchmatrix.matrix.ranges import admits, as_specifier, is_exact, overlaps
 from torchmatrix.readers.listing import LOCK, Entry, Listing
 
@@ -18,15 +19,6 @@ NAMES_NONE = "names none of"  # in the message for a file that is about other pa
 _PYTHONS = tuple(f"3.{minor}" for minor in range(8, 16))
 _USUAL = ("3.11", "3.10", "3.12", "3.9", "3.8")
 _MOST_ENTRIES = 50  # different ones, for one package
-# The platform that the results are for. In lower case, as the markers are by then.
-_PLATFORM = {
-    "os_name": "posix",
-    "sys_platform": "linux",
-    "platform_system": "linux",
-    "platform_machine": "x86_64",
-    "implementation_name": "cpython",
-    "platform_python_implementation": "cpython",
-}
 
 
 @dataclass(frozen=True)
@@ -116,9 +108,8 @@ def pythons_within(wanted: str) -> list[str]:
 
 
 def marker_environment(python: str) -> dict[str, str]:
-    full = python if python.count(".") > 1 else f"{python}.99"
-    versions = {"python_version": full.rpartition(".")[0], "python_full_version": full, "implementation_version": full}
-    return {**_PLATFORM, **versions}
+    """In lower case, as a file's markers are by then."""
+    return {name: value.lower() for name, value in marker_variables(python).items()}
 
 
 def applies(entry: Entry, python: str) -> bool:

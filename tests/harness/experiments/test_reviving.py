@@ -251,11 +251,12 @@ version = "1.0"
     [
         ("ImportError: cannot import name 'Mapping' from 'collections' (/usr/lib/collections/__init__.py)", "3.9"),
         ("ModuleNotFoundError: No module named 'imp'", "3.11"),
-        ("ModuleNotFoundError: No module named 'impala'", ""),
+        ("ModuleNotFoundError: No module named 'impala'", "3.9"),
     ],
 )
 def test_an_error_tells_of_the_last_python_that_had_what_it_misses(error, python):
-    assert dating.python_before([error]) == python
+    assert dating.older_python([error], "3.12", ["3.9", "3.10", "3.11", "3.12"]) == python
+    assert dating.older_python([error], "3.12", ["3.12", "3.13"]) == ""
 
 
 @pytest.mark.weekly

@@ -13,7 +13,7 @@ from torchmatrix.advice.explain import explain
 from torchmatrix.advice.outlook import Forecaster
 from torchmatrix.catalogue.hazards import load_hazards
 from torchmatrix.experiments.reviving.attempts import Attempt
-from torchmatrix.experiments.reviving.steps import TRAINING, distinct
+from torchmatrix.experiments.reviving.steps import INSTALL, TRAINING, distinct
 from torchmatrix.judge.verdicts import Applies, Basis, Flaw, Verdict
 from torchmatrix.readers.errors import last_line, read_error
 
@@ -56,6 +56,10 @@ class AttemptJudge:
     def unseen_problems(self, attempt: Attempt) -> Sequence[Flaw]:
         """Those that no import shows, such as a removed argument."""
         return self._judged(attempt)[2]
+
+    def faults_left(self, attempt: Attempt) -> tuple[bool, int, int]:
+        """Less is better."""
+        return INSTALL in attempt.failures, len(attempt.failures), len(self.unseen_problems(attempt))
 
     def catalogues_mends(self, attempt: Attempt) -> list[Sequence[str]]:
         """The offline answer's, and that for the installed versions."""

@@ -12,9 +12,11 @@ from pathlib import Path
 from torchmatrix.advice.installing import OLD_PIP
 from torchmatrix.environments.cataloguing import described
 from torchmatrix.environments.releases import Release
+from torchmatrix.matrix.ranges import series
 
 # When most packages, torch among them, first had wheels for each.
 _IN_USE_FROM = {"3.9": "2021-03", "3.10": "2022-04", "3.11": "2023-04", "3.12": "2024-02", "3.13": "2025-02"}
+_FOR_OLD_RELEASES = ("3.9", "3.10")  # 3.9 runs torch from 1.7.1 to 2.8
 _REMOVED_AFTER = {
     "3.9": r"from 'collections' |module 'collections' has no attribute",
     "3.10": r"mutable default <class|getargspec",
@@ -50,10 +52,11 @@ def python_of(day: str, allowed: Sequence[str], releases: Mapping[str, Sequence[
     return min(allowed, key=unlikeliness)
 
 
-def python_before(errors: Iterable[str]) -> str:
-    """The last Python that had what one of these errors misses. Empty where none is about Python itself."""
+def older_python(errors: Iterable[str], own: str, allowed: Sequence[str]) -> str:
+    """The last that had what one of these errors misses, or else one that old releases have wheels for. Or empty."""
     said = "\n".join(errors)
-    return next((python for python, words in _REMOVED_AFTER.items() if re.search(words, said)), "")
+    missed = (python for python, words in _REMOVED_AFTER.items() if re.search(words, said))
+    return next((each for each in (*missed, *_FOR_OLD_RELEASES) if each in allowed and series(each) < series(own)), "")
 
 
 def _last_commit(file: Path) -> datetime.date | None:

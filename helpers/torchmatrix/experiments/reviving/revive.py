@@ -18,7 +18,7 @@ from torchmatrix.experiments.additions import name_of
 from torchmatrix.experiments.reviving.answering import AttemptJudge
 from torchmatrix.experiments.reviving.asking import ask_the_index
 from torchmatrix.experiments.reviving.attempts import Attempt, Attempter
-from torchmatrix.experiments.reviving.dating import days_of, python_before, python_of
+from torchmatrix.experiments.reviving.dating import days_of, older_python, python_of
 from torchmatrix.experiments.reviving.loosening import built_otherwise, is_a_conflict, loosened
 from torchmatrix.experiments.reviving.plans import InstallPlan, plan_for
 from torchmatrix.experiments.reviving.searching import Search
@@ -41,10 +41,11 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
         return dataclasses.replace(check(forecaster), notes=("Nothing was installed: it has a compromised release.",))
     whole = read_whole_list(file, stack.listing.extras, of_conda={"python", *forecaster.catalogue.names}, on_trial=True)
     expected = check(forecaster)
-    likeliest = expected.install.python if expected.install else forecaster.installer.pythons[0]
+    allowed = forecaster.installer.pythons
+    likeliest = expected.install.python if expected.install else allowed[0]
     index = ask_the_index(whole.requirements(likeliest))
     days = days_of(file, index.releases)
-    python = python_of(days[0], [likeliest, *forecaster.installer.pythons], index.releases) if days else likeliest
+    python = python_of(days[0], [likeliest, *allowed], index.releases) if days else likeliest
     torch = (expected.assessed or {}).get("torch", session.matrix.torch[-1])
     notes = [f"PyPI's build of torch was tried, in place of {build}."] if (build := whole.torch_build(python)) else []
     judge, mended, day = AttemptJudge(forecaster, expected), None, ""
@@ -63,10 +64,13 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
         try:
             for mended in (search := Search(attempter, judge, days)).improvements(today):
                 day = search.day_of(mended.plan)
-            if (older := python_before((mended or today).failures.values())) in forecaster.installer.pythons:
+            best = mended or today
+            if any(judge.faults_left(best)) and (older := older_python(best.failures.values(), python, allowed)):
                 there = _as_written(attempter, plan_for(session, whole, older, torch), whole)
-                *_, found = there, *(search := Search(attempter, judge, days)).improvements(there)
-                if INSTALL not in found.failures and len(found.failures) < len((mended or today).failures):
+                search = Search(attempter, judge, days)
+                # Lines that only this Python rules out are not given up for it.
+                *_, found = there, *(search.improvements(there) if there.versions or not today.versions else ())
+                if judge.faults_left(found) < judge.faults_left(best):
                     mended, day = found, search.day_of(found.plan)
                     notes.append(f"The mend needs Python {older}.")
         except MachineFault as fault:

@@ -20,7 +20,7 @@ from torchmatrix.matrix.ranges import series
 from torchmatrix.readers.errors import last_line
 
 _MOST_SUSPECTS = 3
-_YEARS_BACK = (1, 2, 4)
+_YEARS_BACK = (1, 2, 3, 5)
 _KNOWN_AS = {"pkg_resources": "setuptools", "distutils": "setuptools", "np": "numpy", "descriptors": "protobuf"}
 
 
@@ -64,14 +64,15 @@ def pins_of_other_years(error: str, current: Attempt) -> Iterator[str]:
 
 
 def _years_from(name: str, current: Attempt, years: int) -> list[str]:
-    """The pin of the newest release so long after the installed one, if there is another with a wheel."""
+    """Pins the newest release so long after the installed one, or else of the oldest. Only those with a wheel."""
     own, releases = current.versions[name], [described(each) for each in releases_in(name)]
     if not (day := next((each.date for each in releases if each.version == own), "")):
         return []
     last = (datetime.date.fromisoformat(day) + datetime.timedelta(days=365 * years)).isoformat()
     usable = (each for each in releases if each.has_wheel(current.plan.python) and each.serves(current.plan.python))
-    found = [e.version for e in usable if e.date <= last and not e.number.is_prerelease and "yanked" not in e.marks]
-    return [f"{name}=={version}" for version in found[-1:] if version != own]
+    final = [each for each in usable if not each.number.is_prerelease and "yanked" not in each.marks]
+    found = [each for each in final if each.date <= last][-1:] or final[:1]
+    return [f"{name}=={each.version}" for each in found if each.version != own]
 
 
 def _suspects(error: str, current: Attempt, among: Collection[str]) -> list[str]:
