@@ -67,9 +67,9 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
             best = mended or today
             if any(judge.faults_left(best)) and (older := older_python(best.failures.values(), python, allowed)):
                 there = _as_written(attempter, plan_for(session, whole, older, torch), whole)
-                search = Search(attempter, judge, days)
-                # Lines that only this Python rules out are not given up for it.
-                *_, found = there, *(search.improvements(there) if there.versions or not today.versions else ())
+                found, search = there, Search(attempter, judge, days)
+                if there.versions or not today.versions:  # no line is given up only to suit this Python
+                    *_, found = there, *search.improvements(there)
                 if judge.faults_left(found) < judge.faults_left(best):
                     mended, day = found, search.day_of(found.plan)
                     notes.append(f"The mend needs Python {older}.")
