@@ -126,12 +126,12 @@ class SourceJudge:
                 {packages[loss]: _has_all(used[packages[loss]])},
             )
             for loss, own in places.items()
-        ] + [*self._of_strangers(versions), *self._of_pkg_resources(versions.get("setuptools", ""))]
+        ] + [*self._of_names_never_seen(versions), *self._of_pkg_resources(versions.get("setuptools", ""))]
 
-    def _of_strangers(self, versions: Mapping[str, str]) -> Iterator[Obstacle]:
+    def _of_names_never_seen(self, versions: Mapping[str, str]) -> Iterator[Obstacle]:
         """Imports of a name that no release has. A folder or file of the package's name may be a patched copy."""
         for each in self.facts.sure_imports():
-            history = self._names.of_a_stranger(each.name)
+            history = self._names.never_seen(each.name)
             if not history or each.name.partition(".")[0] in self.facts.path_parts:
                 continue
             version = versions.get(history.package, ABSENT)

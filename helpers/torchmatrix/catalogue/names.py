@@ -107,7 +107,7 @@ class NameIndex:
             return None
         return NameHistory(found[0], name, self.packages[found[0]][0].names, found[1])
 
-    def of_a_stranger(self, name: str) -> NameHistory | None:
+    def never_seen(self, name: str) -> NameHistory | None:
         """Where no release that was read has the name's second part. Its marks tell which were read in full."""
         top, second, *_ = *name.split("."), "_"
         is_known = second[:1] == "_" or f"{top}.{second}" in self._known or f"{top}.{second}" in self._steady

@@ -107,8 +107,8 @@ def test_a_refresh_reads_requirements_and_names_from_a_real_index(toy, monkeypat
     assert load_catalogue().release("lightning", "1.4.0").requires == ("torch", "numpy<1")
     history = load_names(settings).history("lightning.double")
     assert (history.removed_in("1.3.0"), history.added_after("1.3.0")) == ("1.3", "1.4")
-    assert load_names(settings).of_a_stranger("lightning.triple").lacks("1.4.0")
-    assert not load_names(settings).of_a_stranger("lightning.double")
+    assert load_names(settings).never_seen("lightning.triple").lacks("1.4.0")
+    assert not load_names(settings).never_seen("lightning.double")
 
 
 def test_the_register_builds_only_what_it_is_told_to(tmp_path, monkeypatch):

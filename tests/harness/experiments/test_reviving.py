@@ -40,6 +40,7 @@ if version("numpy") >= "2": raise ValueError("quiet says: numpy.dtype size chang
 """
 # Each release: its day, its code and what it requires.
 RELEASES = {
+    ("torch", "1.13.0"): (THEN, TORCH, []),
     ("torch", "2.0.0"): (THEN, TORCH, []),
     ("setuptools", "70.0"): (THEN, "", []),
     ("setuptools", "82.0"): (NOW, "", []),
@@ -91,6 +92,7 @@ def dated_index(tmp_path_factory):
     for (name, version), (_, code, requires) in RELEASES.items():
         index.add(name, version, {f"{name}/__init__.py": code}, requires)
     index.add("setuptools", "70.0", {"pkg_resources/__init__.py": ""})
+    index.add("torch", "2.0.0", {"torch/__init__.py": TORCH, "torch/later.py": "part = 1"})
     index.add("protobuf", "1.0", {"google/protobuf/__init__.py": ""})
     index.add_source("ancient", "1.0", "import pkg_resources", builds_with=["setuptools"])
     index.add_source("scatter", "1.0", "import torch")
@@ -478,3 +480,10 @@ def test_only_the_catalogues_packages_are_added_for_the_sources_own_imports():
     plan = InstallPlan("3.11", Lock(""), [], Additions(), [])
 
     assert unlisted_packages(Attempt(plan, absent=["deepspeed", "sklearn", "utils"])) == ["deepspeed", "scikit-learn"]
+
+
+@pytest.mark.weekly
+def test_a_pinned_torch_moves_on_where_the_source_imports_a_later_part(install):
+    mend = install("torch==1.13.0", "from torch.later import part")["mend"]
+
+    assert (mend["changes"], mend["removes"], mend["leaves"]) == (["torch==2.0.0"], ["torch"], [])
