@@ -32,6 +32,9 @@ class LockGraph:
             self._named.setdefault(text_at(package, "name"), []).append(number)
         members = [number for name in list_at(lock, "manifest", "members") for number in self._named.get(str(name), ())]
         self._projects = [number for number, each in enumerate(self._packages) if is_the_project(each)] or members
+        required = {text_at(edge, "name") for package in self._packages for edge in _edges_of(package)}
+        # One that nothing requires is another member of the workspace, or the lock was shortened for a report.
+        self._unrequired = [number for name in self._named.keys() - required for number in self._named[name]]
         self.options = self._options_in(_KINDS)
         if len(self.options) > _MOST_OPTIONS:
             raise BadInput(f"{source} has over {_MOST_OPTIONS} extras and groups. Give the output of `uv export`.")
@@ -79,7 +82,7 @@ class LockGraph:
             for name in table_at(self._packages[number], table).keys() & {*options}
             if (project := text_at(self._packages[number], "name"))
         )
-        waiting = [(number, "", "") for number in self._projects]
+        waiting = [(number, "", "") for number in {*self._projects, *self._unrequired}]
         waiting += [(n, table, name) for n in self._projects for table in _KINDS for name in options]
         seen = set(waiting)
         for number, table, name in waiting:  # grows
@@ -106,6 +109,11 @@ class LockGraph:
 
 def is_the_project(package: Any) -> bool:
     return "." in (text_at(package, "source", "editable"), text_at(package, "source", "virtual"))
+
+
+def _edges_of(package: Any) -> Iterator[Any]:
+    yield from list_at(package, "dependencies")
+    yield from (edge for table in _KINDS for own in table_at(package, table).values() for edge in list_at(own))
 
 
 @functools.cache

@@ -94,6 +94,13 @@ def test_extras_that_cannot_be_had_are_refused(project, extras, cause):
         read_file(MATRIX, str(project / "uv.lock"), extras=extras)
 
 
+def test_a_lock_that_was_shortened_for_a_report_keeps_its_packages(tmp_path):
+    lock = '[[package]]\nname = "mine"\nsource = { editable = "." }\ndependencies = [{ name = "lightning" }]\n'
+    lock += '[[package]]\nname = "lightning"\nversion = "2.4.0"\n[[package]]\nname = "torch"\nversion = "2.4.1"\n'
+
+    assert read_stack(MATRIX, lock, "pasted", tmp_path).found == {"lightning": "2.4.0", "torch": "2.4.1"}
+
+
 @given(st.data())
 def test_a_damaged_lock_is_read_or_refused(project, data):
     lines = (project / "uv.lock").read_text().splitlines()
