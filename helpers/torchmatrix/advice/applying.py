@@ -129,11 +129,7 @@ class SourceJudge:
         ] + [*self._of_names_never_seen(versions), *self._of_pkg_resources(versions.get("setuptools", ""))]
 
     def _of_names_never_seen(self, versions: Mapping[str, str]) -> Iterator[Obstacle]:
-        """Imports of a name that no release has. A folder or file of the package's name may be a patched copy."""
-        for each in self.facts.sure_imports():
-            history = self._names.never_seen(each.name)
-            if not history or each.name.partition(".")[0] in self.facts.path_parts:
-                continue
+        for history, place in self._never_seen:
             version = versions.get(history.package, ABSENT)
             if version != ABSENT and history.was_read(version) and history.lacks(version):
                 flaw = Flaw(
@@ -141,9 +137,15 @@ class SourceJudge:
                     "The code was written for a patched copy, or the name is mistaken.",
                     "Install that copy, or correct the import.",
                     applies=Applies.YES,
-                    where=(each.place,),
+                    where=(place,),
                 )
                 yield Obstacle(flaw)
+
+    @cached_property
+    def _never_seen(self) -> list[tuple[NameHistory, str]]:
+        """Imports of a name that no release has. A folder or file of the package's name may be a patched copy."""
+        imports = (e for e in self.facts.sure_imports() if e.name.partition(".")[0] not in self.facts.path_parts)
+        return [(history, each.place) for each in imports if (history := self._names.never_seen(each.name))]
 
     def _of_pkg_resources(self, setuptools: str) -> list[Obstacle]:
         """Every environment had it once, so no file lists it. Copies of CLIP's source import its `packaging`."""

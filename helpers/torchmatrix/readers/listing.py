@@ -12,7 +12,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from torchmatrix.base.errors import BadInput
+from torchmatrix.base.errors import BadInput, did_you_mean
 from torchmatrix.catalogue import builds
 
 NAME = r"[a-z0-9][a-z0-9._-]*"
@@ -103,6 +103,13 @@ class Listing:
     @property
     def main_entries(self) -> list[Entry]:
         return [entry for entry in self.entries if not entry.minor]
+
+    def asked_extras(self, known: Collection[str]) -> list[str]:
+        """Each must be among the file's own extras and groups."""
+        asked = [str(canonicalize_name(name)) for name in self.extras]
+        if unknown := [name for name in asked if name not in known]:
+            raise BadInput(f"{self.source} has no extra or group {unknown[0]}. {did_you_mean(unknown[0], known)}")
+        return asked
 
     def matters(self, name: str) -> bool:
         return self.everything or canonicalize_name(name) in self.names

@@ -9,7 +9,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from torchmatrix.base.errors import BadInput, did_you_mean
+from torchmatrix.base.errors import BadInput
 from torchmatrix.base.wording import first_few
 from torchmatrix.readers.documents import list_at, table_at, text_at
 from torchmatrix.readers.listing import LOCK, Listing
@@ -57,10 +57,7 @@ def _as_uv_syncs(listing: Listing, graph: LockGraph, packages: list[Any], projec
         named = ((text_at(packages[each], "name"), packages[each]) for each in graph.taken(options))
         return {name: each for name, each in named if listing.matters(name) and not listing.on_trial}
 
-    asked = [str(canonicalize_name(name)) for name in listing.extras]
-    if unknown := [name for name in asked if name not in graph.options]:
-        hint = did_you_mean(unknown[0], graph.options)
-        raise BadInput(f"{listing.source} has no extra or group {unknown[0]}. {hint}")
+    asked = listing.asked_extras(graph.options)
     if clashing := [name for name in asked if name not in graph.without_conflicts(asked)]:
         raise BadInput(f"In {listing.source}, {clashing[0]} conflicts with another --extra. Choose one.")
     chosen = graph.without_conflicts([*asked, *graph.default_groups(project)])

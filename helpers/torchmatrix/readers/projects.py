@@ -13,7 +13,7 @@ from packaging.dependency_groups import resolve_dependency_groups
 from packaging.errors import ExceptionGroup
 from packaging.utils import canonicalize_name
 
-from torchmatrix.base.errors import BadInput, did_you_mean
+from torchmatrix.base.errors import BadInput
 from torchmatrix.matrix.ranges import as_specifier
 from torchmatrix.matrix.toml_file import parse_toml
 from torchmatrix.readers.conda import index_name, read_spec
@@ -109,9 +109,7 @@ def read_project(listing: Listing, data: Any) -> None:
     for name, feature in table_at(pixi, "feature").items():
         found = groups.setdefault(canonicalize_name(name), dataclasses.replace(listing, entries=[], seen=set()))
         _read_pixi(found, feature, f"{listing.source}, the feature {name}")
-    chosen = [str(canonicalize_name(name)) for name in listing.extras]
-    if unknown := [name for name in chosen if name not in groups]:
-        raise BadInput(f"{listing.source} has no extra or group {unknown[0]}. {did_you_mean(unknown[0], groups)}")
+    chosen = listing.asked_extras(groups)
     if not chosen and all(entry.name != "torch" or entry.constraint for entry in listing.entries):
         chosen = [name for name, group in groups.items() if any(entry.name == "torch" for entry in group.entries)]
         if len(chosen) > 1 and len({e.wanted for n in chosen for e in groups[n].entries if e.name == "torch"}) > 1:

@@ -45,7 +45,7 @@ class Search:
         while better := self._better_than(best, best, _LOOKAHEAD):
             yield (best := self._by_halves(best.plan.pins, self._with_the_likely(best, better)))
         for pin in best.plan.pins:  # another may have made it needless
-            if best.plan.built_last and name_of(pin) == "torch":
+            if best.plan.built_last and name_of(pin) == "torch":  # another torch would need another build
                 continue
             if (fewer := self._pinning(best, [p for p in best.plan.pins if p != pin])) and self._matches(fewer, best):
                 yield (best := fewer)
@@ -81,7 +81,7 @@ class Search:
             if (line, *pins) in self._futile or not (tried := self._pinning(current, plan.pins)):
                 continue
             tried = self._making_room(tried) if current.versions else tried
-            found = tried if self._matches(tried, base) and not self._matches(base, tried) else None
+            found = tried if self._beats(tried, base) else None
             traded = INSTALL not in tried.failures and ({line} if line else {*errors}) - {*self._errors(tried)}
             if not found and traded and lookahead:
                 found = self._better_than(base, tried, lookahead - 1)
@@ -142,7 +142,7 @@ class Search:
         likely = {name_of(pin) for pins in self._judge.catalogues_mends(base) for pin in pins}
         pins = [pin for pin in good.plan.pins if pin in base.plan.pins or name_of(pin) in likely]
         tried = self._pinning(good, pins) if len(good.plan.pins) - len(pins) > _FEW else None
-        return tried if tried and self._matches(tried, base) and not self._matches(base, tried) else good
+        return tried if tried and self._beats(tried, base) else good
 
     def _by_halves(self, kept: Sequence[str], good: Attempt) -> Attempt:
         """Finds one needed pin at a time: the last of the shortest list that is enough."""
@@ -164,6 +164,9 @@ class Search:
         if self._attempter.installs >= self._last_install:
             return None
         return self._attempter.attempt(dataclasses.replace(attempt.plan, pins=tuple(pins)))
+
+    def _beats(self, one: Attempt, other: Attempt) -> bool:
+        return self._matches(one, other) and not self._matches(other, one)
 
     def _matches(self, one: Attempt, other: Attempt) -> bool:
         """Whether it is at least as good. What ran weighs more than what is only expected."""
