@@ -72,7 +72,7 @@ class Availability:
         lacks = {python: (len(self._unserved(python)), len(self._to_compile(python))) for python in pythons}
         return [python for python in pythons if lacks[python] == min(lacks.values())]
 
-    def problems(self, python: str) -> Iterator[Flaw]:
+    def problems(self, python: str, old_pip: bool) -> Iterator[Flaw]:
         if self._garbled:
             title = f"pip refuses {count(len(self._garbled), 'line')} that it cannot read as a requirement"
             yield Flaw(
@@ -80,7 +80,7 @@ class Availability:
             )
         if twice := self._given_twice(python):
             yield _flaw(f"The file asks for {_named(twice)}, so pip refuses it", "", "Keep one line for each.", twice)
-        if faulty := [each for each in self._faulty if surely_applies(each, python)]:
+        if faulty := [each for each in self._faulty if each.is_refused(old_pip) and surely_applies(each, python)]:
             title = f"pip refuses the line for {_named(faulty)}"
             yield _flaw(title, faulty[0].fault, "Give a version that PyPI has, or remove the line.", faulty)
         if absent := [each for each, releases in self._on(python) if releases == []]:

@@ -6,7 +6,6 @@ import dataclasses
 from collections.abc import Iterator
 
 from torchmatrix.advice.answer import Answer, FreshInstall, Ground
-from torchmatrix.advice.availability import Availability
 from torchmatrix.advice.builds import build_named
 from torchmatrix.advice.mending import smallest_mend
 from torchmatrix.advice.outlook import Forecaster, Outlook
@@ -34,7 +33,7 @@ def without_a_mend(forecaster: Forecaster, outlook: Outlook, measured_only: bool
     adviser, stack, installer = forecaster.adviser, forecaster.stack, forecaster.installer
     answer, resolution = outlook.answer, outlook.install.resolution
     if not ran:
-        answer = _with_unavailable_lines(answer, forecaster.availability, resolution.python)
+        answer = _with_unavailable_lines(answer, forecaster, resolution.python)
     if measured_only and answer.basis is Basis.EXPECTED and answer.verdict is not Verdict.UNKNOWN:
         doubt = f"It is expected to {'break' if answer.problems else 'work'}, and no run of just this stack shows that."
         answer = dataclasses.replace(answer, verdict=Verdict.UNKNOWN, doubts=(doubt,))
@@ -71,8 +70,9 @@ def without_a_mend(forecaster: Forecaster, outlook: Outlook, measured_only: bool
     )
 
 
-def _with_unavailable_lines(answer: Answer, availability: Availability, python: str) -> Answer:
-    if refused := tuple(availability.problems(python)):
+def _with_unavailable_lines(answer: Answer, forecaster: Forecaster, python: str) -> Answer:
+    availability = forecaster.availability
+    if refused := tuple(availability.problems(python, forecaster.installer.has_an_old_pip(python))):
         # Where it was unknown, its problems were only possible ones.
         problems = (*refused, *(answer.problems if answer.verdict is Verdict.BROKEN else ()))
         notes = (*answer.doubts, *answer.notes)

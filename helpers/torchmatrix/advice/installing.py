@@ -57,10 +57,14 @@ class Installer:
         own_pip = [
             str(e.wanted) for e in listing.entries if e.name == "pip" and (e.by_conda or listing.kind == DOCKERFILE)
         ]
-        self.old_pip = "pip" in listing.in_the_image or any(each and lies_within(each, "<24.1") for each in own_pip)
+        self._old_pip = "pip" in listing.in_the_image or any(each and lies_within(each, "<24.1") for each in own_pip)
         self.named_python = stack.found.get("python", "")
         fitting = [python for python in reversed(PYTHONS) if overlaps(self.named_python, f"=={python}.*")]
         self.pythons = in_order_of_use(sorted(fitting, key=lambda each: (each in OLD_PIP, abs(int(each[2:]) - 11))))
+
+    def has_an_old_pip(self, python: str) -> bool:
+        """From before 24.1, which takes metadata and limits that a current one refuses."""
+        return self._old_pip or python in OLD_PIP
 
     def install(self, changes: Changes, python: str) -> Install:
         entries, build = self._entries(python), changes.get(BUILD)
@@ -74,7 +78,7 @@ class Installer:
         unknown |= {name for name in self._listing.in_the_image if not asked.get(name)}
         unknown |= set() if self.fresh else {*self.catalogue.names} - {*asked}
         together = [name for name in asked if self._is_installed and is_exact(asked[name]) and name not in changes]
-        lenient = not self.fresh or self.old_pip or python in OLD_PIP
+        lenient = not self.fresh or self.has_an_old_pip(python)
         not_by_pip = {each.name for each in entries if each.by_conda or lenient}
         limits = self._ranges([each for each in entries if each.constraint])
         order = Order(
@@ -133,7 +137,7 @@ class Installer:
 
     def assumptions(self, python: str) -> Iterator[str]:
         """What the forecast of a fresh install takes for granted."""
-        yield "a pip from before 24.1" if self.old_pip or python in OLD_PIP else "a current pip"
+        yield "a pip from before 24.1" if self.has_an_old_pip(python) else "a current pip"
         kept = ", ".join(sorted(self._listing.in_the_image - {"pip"}))
         yield f"the image's own {kept}" if kept else "an empty environment"
         yield f"Python {python}{'' if len(self.pythons) == 1 else ' (--python names another)'}"

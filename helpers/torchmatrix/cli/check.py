@@ -93,11 +93,13 @@ def command(
         where = (target or ("gpu-2" if gpu == "" else "cpu-2"), results[0] if results else paths.DEFAULT_RESULTS)
         fresh = judge.examine(Measured((_measure(forecaster, file is None, *where),)))
     measured_only |= bool(fresh and fresh.finding().doubt)
-    answer = _install(forecaster) if install else check(forecaster, measured_only, fresh)
+    answer, stopped = _install(forecaster) if install else (check(forecaster, measured_only, fresh), False)
     if as_json:
         say_json(answer)
     else:
         print_answer(answer, subjects_of(matrix, stack.found), question.features, verbose)
+    if stopped:
+        raise KeyboardInterrupt
     raise SystemExit(answer.verdict.exit_status)
 
 
@@ -115,14 +117,18 @@ def _source(
         return None, [f"No source was read. {refusal}"]
 
 
-def _install(forecaster: Forecaster) -> Answer:
+def _install(forecaster: Forecaster) -> tuple[Answer, bool]:
+    """With whether Ctrl-C ended the search for a mend."""
     # Only --install needs these, and they are slow to import.
-    from torchmatrix.experiments.reviving.revive import check_by_installing
+    from torchmatrix.experiments.reviving.revive import SearchStopped, check_by_installing
     from torchmatrix.session.runner import Session
 
     setup = dataclasses.replace(options.setup_for_commands(False), hasty=True)
     session = Session(forecaster.adviser.matrix, setup, Notes())
-    return check_by_installing(session, forecaster)
+    try:
+        return check_by_installing(session, forecaster), False
+    except SearchStopped as stop:
+        return stop.answer, True
 
 
 def _measure(forecaster: Forecaster, here: bool, target: str, results: Path) -> Result:

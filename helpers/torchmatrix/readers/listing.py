@@ -20,6 +20,7 @@ FROZEN, LOCK, PROJECT, REPORT = "a frozen list", "a lock", "a project file", "an
 DOCKERFILE, INSTALL_LOG = "a Dockerfile", "an installer's output"
 REQUIREMENTS, CONDA_ENVIRONMENT = "a requirements file", "a conda environment"
 LONGEST_MARKER = 20_000
+LOOSE_LIMIT = "since 24.1, pip takes .* and a part such as +cu118 only after == or !="
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,9 @@ class Entry:
     build: str = ""  # the local part of its version, such as cu118
     step: int = 0  # of a Dockerfile's installs, which happen one after another
     fault: str = ""  # for which pip refuses its line. Its range is then what was meant, or else empty
+
+    def is_refused(self, by_an_old_pip: bool) -> bool:
+        return bool(self.fault) and not (by_an_old_pip and LOOSE_LIMIT in self.fault)
 
 
 @dataclass

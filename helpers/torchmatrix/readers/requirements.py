@@ -10,7 +10,7 @@ from pathlib import Path
 
 from torchmatrix.base.errors import BadInput
 from torchmatrix.readers.conda import index_name, read_spec
-from torchmatrix.readers.listing import FROZEN, NAME, REQUIREMENTS, Listing
+from torchmatrix.readers.listing import FROZEN, LOOSE_LIMIT, NAME, REQUIREMENTS, Listing
 from torchmatrix.readers.pasted_text import LARGEST, read_text
 
 _DEEPEST = 30
@@ -146,8 +146,7 @@ class RequirementsReader:
 def _as_meant(specifier: str, where: str) -> tuple[str, str]:
     """Without a `.*` or a build after a limit such as `>=`. With why pip refuses it as it is written, if so."""
     meant = re.sub(r"((?:[<>]=?|~=) ?[\w.]*\w)(?:\.\*|\+[\w.]+)", r"\1", specifier)
-    fault = f"{where}: since 24.1, pip takes .* and a part such as +cu118 only after == or !=. Write {meant[:60]}."
-    return meant, fault * (meant != specifier)
+    return meant, f"{where}: {LOOSE_LIMIT}. Write {meant[:60]}." * (meant != specifier)
 
 
 def _is_missing(after_the_scheme: str) -> bool:

@@ -34,9 +34,10 @@ class WholeList:
     def requirements(self, python: str) -> list[str]:
         return _on_the_index(self.listing.entries, python)
 
-    def faults(self, python: str) -> dict[str, str]:
+    def faults(self, python: str, old_pip: bool) -> dict[str, str]:
         """For each package whose line pip refuses, why. `requirements` has it as it was meant, or with no version."""
-        return {each.name: each.fault for each in self.listing.entries if each.fault and applies(each, python)}
+        refused = (each for each in self.listing.entries if each.is_refused(old_pip))
+        return {each.name: each.fault for each in refused if applies(each, python)}
 
     @property
     def is_pips_alone(self) -> bool:

@@ -169,3 +169,10 @@ def test_a_name_that_no_release_has_breaks_the_code_unless_the_package_is_a_copy
     assert [each["title"] for each in answer.problems] == ["No release of peft has peft.MadeUpConfig"][
         : verdict == "broken"
     ]
+
+
+@pytest.mark.parametrize(("pip", "refused"), [("pip=23.3", False), ("pip", True)])
+def test_a_limit_that_only_a_current_pip_refuses_is_no_fault_beside_an_old_one(ask, pip, refused):
+    conda = f"dependencies:\n- python=3.11\n- {pip}\n- pip:\n  - torch==2.5.1\n  - tqdm>=4.60.*\n"
+
+    assert (check(ask, conda, name="environment.yml").verdict == "broken") == refused

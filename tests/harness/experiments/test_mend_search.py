@@ -1,5 +1,6 @@
 """The search for the fewest pins, on more files than real installs would allow."""
 
+import dataclasses
 from types import SimpleNamespace
 
 from hypothesis import given
@@ -9,9 +10,10 @@ from torchmatrix.experiments.additions import Additions
 from torchmatrix.experiments.reviving.attempts import Attempt
 from torchmatrix.experiments.reviving.plans import InstallPlan
 from torchmatrix.experiments.reviving.searching import Search
-from torchmatrix.experiments.reviving.steps import TRAINING
+from torchmatrix.experiments.reviving.steps import INSTALL, TRAINING, TriedStep
 from torchmatrix.matrix.locks import Lock
 
+IMPORT = TriedStep("import one")
 KNOWS_NOTHING = SimpleNamespace(
     unseen_problems=lambda attempt: [], catalogues_mends=lambda attempt: [], pins_for=lambda error, attempt: []
 )
@@ -64,3 +66,38 @@ def test_the_packages_that_the_catalogue_would_move_are_tried_before_halving():
     judge = SimpleNamespace(**{**vars(KNOWS_NOTHING), "catalogues_mends": lambda attempt: ranges})
 
     assert pins_found(files, judge) == files.needed
+
+
+class Scripted(MovedOn):
+    """`outcome` gives the failures of a set of pins."""
+
+    def __init__(self, count, outcome):
+        super().__init__(count, ())
+        self.outcome = outcome
+
+    def attempt(self, plan):
+        made = dataclasses.replace(super().attempt(plan), failures=self.outcome({*plan.pins}))
+        return dataclasses.replace(made, versions={} if INSTALL in made.failures else made.versions)
+
+
+def test_a_days_pins_that_mend_a_part_are_not_narrowed_where_another_remedy_mends_all():
+    def outcome(pins):
+        left = {TRAINING: "RuntimeError: no"} | ({} if "package70==1" in pins else {IMPORT: "ImportError: no"})
+        return {} if "cure<2" in pins else left
+
+    files = Scripted(100, outcome)
+    judge = SimpleNamespace(**{**vars(KNOWS_NOTHING), "pins_for": lambda error, attempt: [["cure<2"]]})
+
+    assert pins_found(files, judge) == {"cure<2"} and files.installs == 3
+
+
+def test_an_earlier_pin_gives_way_to_a_later_one_that_conflicts_with_it():
+    def outcome(pins):
+        if {"one==2", "other<1"} <= pins:
+            return {INSTALL: "No solution found: you require one==2 and other<1"}
+        left = {TRAINING: "RuntimeError: other"} | ({} if "one==2" in pins else {IMPORT: "ImportError: one"})
+        return {} if "other<1" in pins else left
+
+    offers = {"catalogues_mends": lambda attempt: [["one==2"]], "pins_for": lambda error, attempt: [["other<1"]]}
+
+    assert pins_found(Scripted(1, outcome), SimpleNamespace(**vars(KNOWS_NOTHING) | offers)) == {"other<1"}

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 
 import pytest
@@ -76,6 +77,9 @@ RELEASES = {
     ("pip", "1.0"): (THEN, "", []),
     ("once", "1.0"): (THEN, "import builtins\nbuiltins.N = getattr(builtins, 'N', 0) + 1\nraise OSError(N)", []),
     ("stubborn", "1.0"): (THEN, "", ["torch<2"]),
+    ("dozing", "1.0"): (THEN, "import time; time.sleep(60)", []),
+    ("dozing", "2.0"): (NOW, "raise ImportError('dozing is too new')", []),
+    ("tokenizers", "0.20.0"): (THEN, "", []),
     ("hopeless", "1.0"): (THEN, "import os; os.abort()", []),
 }
 
@@ -107,29 +111,31 @@ def dated_index(tmp_path_factory):
 
 
 @pytest.fixture
-def install(toy, dated_index):
-    def ask(requirements, source=None, file="requirements.txt"):
+def start(toy, dated_index):
+    def started(requirements, source=None, file="requirements.txt"):
         project = toy.folder("project")
         (project / file).write_text(requirements.replace(" ", "\n") if file == "requirements.txt" else requirements)
         (project / "setup.py").write_text("import pkg_resources")
         (project / "train.py").write_text(source or "")
         target = "project" if source else f"project/{file}"
         python = toy.requirements.joinpath("matrix.toml").read_text().partition('version = "')[2].partition('"')[0]
-        done = toy(
-            "check",
-            target,
-            "--install",
-            "--json",
-            "--no-published",
-            f"--python={python}",
-            PIP_INDEX_URL=dated_index.url,
-            HOME=str(project),
-        )
-        if "{" not in done.stdout:
-            return {"refused": done.stdout, "status": done.returncode}
-        return {**json.loads(done.stdout[done.stdout.index("{") :]), "status": done.returncode}
+        options = ("--install", "--json", "--no-published", f"--python={python}")
+        return toy.start("check", target, *options, PIP_INDEX_URL=dated_index.url, HOME=str(project))
 
-    return ask
+    return started
+
+
+def answer_of(process):
+    output = process.communicate(timeout=600)[0]
+    assert "Traceback (most recent call last)" not in output, output
+    if "{" not in output:
+        return {"refused": output, "status": process.returncode}
+    return {**json.JSONDecoder().raw_decode(output, output.index("{"))[0], "status": process.returncode}
+
+
+@pytest.fixture
+def install(start):
+    return lambda *arguments, **options: answer_of(start(*arguments, **options))
 
 
 def test_a_dependency_that_moved_on_is_pinned_to_its_day_and_nothing_else_is(install):
@@ -249,16 +255,38 @@ version = "1.0"
 
 
 @pytest.mark.parametrize(
-    ("error", "python"),
+    ("errors", "python"),
     [
-        ("ImportError: cannot import name 'Mapping' from 'collections' (/usr/lib/collections/__init__.py)", "3.9"),
-        ("ModuleNotFoundError: No module named 'imp'", "3.11"),
-        ("ModuleNotFoundError: No module named 'impala'", "3.9"),
+        (["ModuleNotFoundError: No module named 'imp'"], "3.11"),
+        (["No module named 'imp'", "ImportError: cannot import name 'Mapping' from 'collections' (/usr/lib)"], "3.9"),
+        (["No module named 'imp'", "ValueError: mutable default <class 'Config'> for field"], "3.10"),
+        (["ModuleNotFoundError: No module named 'impala'"], "3.9"),
     ],
 )
-def test_an_error_tells_of_the_last_python_that_had_what_it_misses(error, python):
-    assert dating.older_python([error], "3.12", ["3.9", "3.10", "3.11", "3.12"]) == python
-    assert dating.older_python([error], "3.12", ["3.12", "3.13"]) == ""
+def test_errors_tell_of_the_last_python_that_had_what_they_miss(errors, python):
+    assert dating.older_python(errors, "3.12", ["3.9", "3.10", "3.11", "3.12"]) == python
+    assert dating.older_python(errors, "3.12", ["3.12", "3.13"]) == ""
+
+
+def test_an_interrupted_search_gives_the_best_mend_so_far(start):
+    process = start("torch==2.0.0 tuner==1.0 dozing", "import torch, tuner, dozing")
+    assert any("hub==1.0, dozing==1.0" in line for line in process.stdout)
+
+    process.send_signal(signal.SIGINT)
+
+    answer = answer_of(process)
+    assert (answer["status"], answer["mend"]["changes"]) == (130, ["hub==1.0"])
+    assert "interrupted" in answer["notes"][0] and "dozing is too new" in answer["mend"]["leaves"][0]
+
+
+@pytest.mark.weekly
+@pytest.mark.parametrize(
+    ("line", "changes"),
+    [("tokenziers>=0.15", ["tokenizers>=0.15"]), ("tokenizer==7.0", []), ("tokenizers==7.0", ["tokenizers"])],
+    ids=["misspelt", "another", "no-such-series"],
+)
+def test_a_lacking_line_of_a_catalogued_package_does_not_lose_it(install, line, changes):
+    assert install(f"torch==2.0.0 {line}", "import torch")["mend"]["changes"] == changes
 
 
 @pytest.mark.weekly

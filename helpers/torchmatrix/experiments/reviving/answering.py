@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from torchmatrix.advice.answer import Answer, Installed
+from torchmatrix.advice.answer import Answer, Installed, Mend
 from torchmatrix.advice.builds import OF_THE_GPU
 from torchmatrix.advice.causes import Cause
 from torchmatrix.advice.check import check, without_a_mend
@@ -24,6 +24,7 @@ class AttemptJudge:
     def __init__(self, forecaster: Forecaster, expected: Answer) -> None:
         self._forecaster, self._adviser, self._expected = forecaster, forecaster.adviser, expected
         self._answers: dict[str, tuple[Answer, list[Flaw], list[Flaw]]] = {}
+        self._offline = {expected.install.python: expected} if expected.install else {}
 
     def answer(self, attempt: Attempt) -> Answer:
         expected, question = self._expected, self._adviser.question
@@ -61,10 +62,17 @@ class AttemptJudge:
         """Less is better."""
         return INSTALL in attempt.failures, len(attempt.failures), len(self.unseen_problems(attempt))
 
+    def offline_mend(self, python: str) -> Mend | None:
+        if python not in self._offline:
+            stack = self._forecaster.stack
+            there = dataclasses.replace(stack, found={**stack.found, "python": f"=={python}.*"})
+            self._offline[python] = check(Forecaster(self._adviser, there))
+        return self._offline[python].mend
+
     def catalogues_mends(self, attempt: Attempt) -> list[Sequence[str]]:
         """The offline answer's, and that for the installed versions."""
         exact = self._as_installed(attempt)
-        mends = filter(None, [self._expected.mend, check(exact).mend if exact else None])
+        mends = filter(None, [self.offline_mend(attempt.plan.python), check(exact).mend if exact else None])
         return [mend.changes for mend in mends if mend.changes]
 
     def pins_for(self, error: str, attempt: Attempt) -> list[Sequence[str]]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import difflib
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ from dataclasses import dataclass
 from packaging.requirements import Requirement
 
 from torchmatrix.base.errors import BadInput, MachineFault
+from torchmatrix.catalogue.releases import load_catalogue
 from torchmatrix.environments.cataloguing import THREADS
 from torchmatrix.environments.releases import Release, releases_of
 from torchmatrix.matrix.ranges import series
@@ -18,7 +21,7 @@ from torchmatrix.matrix.ranges import series
 @dataclass(frozen=True)
 class IndexAnswers:
     releases: Mapping[str, Sequence[Release]]  # that each line admits, in ascending order
-    nearest: Mapping[str, str]  # for a line that admits none: its series, if the index has that, or else nothing
+    nearest: Mapping[str, str]  # for a line that admits none: the line to try in its place, or else nothing
     unanswered: Sequence[str]  # the lines whose package it refuses to tell of
 
 
@@ -34,11 +37,26 @@ def ask_the_index(lines: Sequence[str]) -> IndexAnswers:
         wanted, every = Requirement(line), asked[line].result()
         releases[line] = [each for each in every if wanted.specifier.contains(each.version, True)]
         if not releases[line]:
-            # Where the index lacks the whole series, the name may be another package's there.
-            pinned = {series(each.version.removesuffix(".*")) for each in wanted.specifier if each.operator == "=="}
-            own = next((series(each.version) for each in every if series(each.version) in pinned), None)
-            nearest[line] = f"{line.partition('==')[0]}=={'.'.join(map(str, own))}.*" if own else ""
+            nearest[line] = _in_its_series(line, every) if every else _spelt_rightly(line)
     return IndexAnswers(releases, nearest, unanswered)
+
+
+def _in_its_series(line: str, every: Sequence[Release]) -> str:
+    """Where the index lacks the whole series, the name may be another package's there, unless it is catalogued."""
+    wanted, unpinned = Requirement(line), re.split("[<>=!~]", line)[0]
+    pinned = {series(each.version.removesuffix(".*")) for each in wanted.specifier if each.operator == "=="}
+    if own := next((series(each.version) for each in every if series(each.version) in pinned), None):
+        return f"{unpinned}=={'.'.join(map(str, own))}.*"
+    return unpinned if wanted.name in load_catalogue().names else ""
+
+
+def _spelt_rightly(line: str) -> str:
+    """With a catalogued name that differs by a letter or so, and that has such a release."""
+    wanted, catalogue = Requirement(line), load_catalogue()
+    for name in difflib.get_close_matches(wanted.name, catalogue.names, 1, 0.9):
+        if name != wanted.name and any(wanted.specifier.contains(each.version) for each in catalogue.releases(name)):
+            return line.replace(wanted.name, name, 1)
+    return ""
 
 
 @functools.cache

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from collections.abc import Collection
 
 from packaging.utils import canonicalize_name
 
@@ -42,13 +43,26 @@ def loosened(failed: Attempt) -> InstallPlan | None:
     return None
 
 
+def without_a_pin(failed: Attempt, earlier: Collection[str]) -> InstallPlan | None:
+    """Without the first of the `earlier` pins that the complaint names."""
+    pins = {name_of(pin): pin for pin in failed.plan.pins if pin in earlier}
+    gone = next((pins[name] for name in _named(failed) if name in pins), None)
+    return (
+        dataclasses.replace(failed.plan, pins=tuple(pin for pin in failed.plan.pins if pin != gone)) if gone else None
+    )
+
+
 def is_a_conflict(attempt: Attempt) -> bool:
     return "No solution found" in attempt.failures.get(INSTALL, "")
 
 
 def _culprits(failed: Attempt) -> dict[str, str]:
-    """The file's own lines that the complaint names, by their packages. torch's stays."""
+    """The file's own lines that the complaint names, by their packages. torch's stays, and so does a pinned one's."""
     plan = failed.plan
     own = {name_of(text): text for text in plan.lines if text not in plan.linked.requirements}
-    named = (canonicalize_name("".join(each)) for each in _NAMED.findall(failed.failures[INSTALL]))
-    return {name: own[name] for name in named if name in own and name != "torch"}
+    staying = {"torch", *(map(name_of, plan.pins) if is_a_conflict(failed) else ())}
+    return {name: own[name] for name in _named(failed) if name in own and name not in staying}
+
+
+def _named(failed: Attempt) -> list[str]:
+    return [canonicalize_name("".join(each)) for each in _NAMED.findall(failed.failures[INSTALL])]

@@ -111,7 +111,7 @@ def range_of(requirement: str) -> str:
     return str(Requirement(requirement).specifier)
 
 
-def plan_for(session: Session, whole: WholeList, python: str, torch: str) -> InstallPlan:
+def plan_for(session: Session, whole: WholeList, python: str, torch: str, old_pip: bool) -> InstallPlan:
     """`torch` is the one that the file is expected to give."""
     linked = Additions(() if any(each.name == "torch" for each in whole.listing.entries) else ("torch",))
     notes = [f"Left out, as not on PyPI: {', '.join(whole.left_out)}."] if whole.left_out else []
@@ -129,7 +129,7 @@ def plan_for(session: Session, whole: WholeList, python: str, torch: str) -> Ins
         replace(each, requirements=[line for line in each.requirements if line not in index.unanswered])
         for each in whole.installs(python)
     ]
-    asked, faults = {line for each in installs for line in each.requirements}, whole.faults(python)
+    asked, faults = {line for each in installs for line in each.requirements}, whole.faults(python, old_pip)
     lacking = {line: other for line, other in index.nearest.items() if line in asked}
     absent = first_few([*lacking], joint=", and")
     refusal = f"The index has no {absent}" if lacking else next(iter(faults.values()), "")

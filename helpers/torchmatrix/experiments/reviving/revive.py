@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import re
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 from torchmatrix.advice.answer import Answer, Mend
@@ -20,7 +22,7 @@ from torchmatrix.experiments.reviving.asking import ask_the_index
 from torchmatrix.experiments.reviving.attempts import Attempt, Attempter
 from torchmatrix.experiments.reviving.dating import days_of, older_python, python_of
 from torchmatrix.experiments.reviving.loosening import built_otherwise, is_a_conflict, loosened
-from torchmatrix.experiments.reviving.plans import InstallPlan, plan_for
+from torchmatrix.experiments.reviving.plans import plan_for
 from torchmatrix.experiments.reviving.searching import Search
 from torchmatrix.experiments.reviving.steps import INSTALL, distinct
 from torchmatrix.judge.verdicts import Basis
@@ -29,6 +31,13 @@ from torchmatrix.readers.listing import DOCKERFILE, LOCK
 from torchmatrix.readers.whole_lists import WholeList, read_whole_list
 from torchmatrix.session.isolation.sandbox import Permissions, chosen_sandbox
 from torchmatrix.session.runner import Session
+
+
+class SearchStopped(KeyboardInterrupt):
+    """By Ctrl-C. `answer` has the best mend that was proved until then."""
+
+    def __init__(self, answer: Answer) -> None:
+        self.answer = answer
 
 
 def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
@@ -40,20 +49,9 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
     if any(session.matrix.is_compromised(*pin) for pin in stack.exact.items()):
         return dataclasses.replace(check(forecaster), notes=("Nothing was installed: it has a compromised release.",))
     whole = read_whole_list(file, stack.listing.extras, of_conda={"python", *forecaster.catalogue.names}, on_trial=True)
-    expected = check(forecaster)
-    allowed = forecaster.installer.pythons
-    likeliest = expected.install.python if expected.install else allowed[0]
-    index = ask_the_index(whole.requirements(likeliest))
-    days = days_of(file, index.releases)
-    python = python_of(days[0], [likeliest, *allowed], index.releases) if days else likeliest
-    torch = (expected.assessed or {}).get("torch", session.matrix.torch[-1])
-    notes = [f"PyPI's build of torch was tried, in place of {build}."] if (build := whole.torch_build(python)) else []
-    judge, mended, day = AttemptJudge(forecaster, expected), None, ""
     with scratch_folder(session.cache) as work, chosen_sandbox(Permissions(), work) as sandbox:
-        attempter = Attempter(session, sandbox, source.facts if source else None)
-        today = _as_written(attempter, plan_for(session, whole, python, torch), whole)
-        if forecaster.installer.old_pip:
-            today = _as_an_old_pip_would(attempter, today)
+        revival = _Revival(session, forecaster, whole, Attempter(session, sandbox, source.facts if source else None))
+        today = revival.as_written(revival.python)
         if INSTALL in today.failures and whole.listing.names_another_index:
             raise MachineFault(f"{file} names an index that --install does not use. Configure it for pip or uv.")
         if is_a_conflict(today) and whole.listing.kind == LOCK:
@@ -62,45 +60,95 @@ def check_by_installing(session: Session, forecaster: Forecaster) -> Answer:
                 f"`check` that environment. {last_line(today.failures[INSTALL])}"
             )
         try:
-            for mended in (search := Search(attempter, judge, days)).improvements(today):
-                day = search.day_of(mended.plan)
-            best = mended or today
-            if any(judge.faults_left(best)) and (older := older_python(best.failures.values(), python, allowed)):
-                there = _as_written(attempter, plan_for(session, whole, older, torch), whole)
-                found, search = there, Search(attempter, judge, days)
-                if there.versions or not today.versions:  # no line is given up only to suit this Python
-                    *_, found = there, *search.improvements(there)
-                if judge.faults_left(found) < judge.faults_left(best):
-                    mended, day = found, search.day_of(found.plan)
-                    notes.append(f"The mend needs Python {older}.")
+            revival.search(today)
         except MachineFault as fault:
-            notes.append(f"The search for a mend was cut short: {' '.join(str(fault).split())}")
-    answer, mend = judge.answer(today), None
-    if mended:
-        notes += [f"{step.title} still fails with the mend." for step in distinct(mended.failures)]
-        notes += [
-            f"`{step.title}` could not be tried with the mend here: {last_line(mended.untried[step])}"
-            for step in distinct(mended.untried)
-        ]
-        notes += [f"The mend goes back to versions that the file gave on {day}."] if day else []
-        mend = _as_a_mend(forecaster, mended, judge.answer(mended), whole)
-    if not whole.is_pips_alone:
-        names = ", ".join(dict.fromkeys(map(name_of, whole.not_by_pip(python))))
-        stood_in = f" PyPI's packages stood in for {names}." if names else ""
-        notes.insert(0, f"Only pip's installs were tried: nothing of conda's, of an image or of the system.{stood_in}")
-        answer = dataclasses.replace(answer, basis=Basis.EXPECTED)
-        mend = mend and dataclasses.replace(mend, basis=Basis.EXPECTED)
-    return dataclasses.replace(answer, mend=mend, notes=(*notes, *answer.notes))
+            return revival.answer(today, f"The search for a mend was cut short: {' '.join(str(fault).split())}")
+        except KeyboardInterrupt:
+            raise SearchStopped(revival.answer(today, "The search for a mend was interrupted.")) from None
+    return revival.answer(today)
 
 
-def _as_written(attempter: Attempter, plan: InstallPlan, whole: WholeList) -> Attempt:
-    """With the builds that the file itself lets see its other packages."""
-    attempt = attempter.attempt(plan)
-    while other := built_otherwise(attempt):
-        if not attempt.plan.built_last < other.built_last <= whole.listing.built_in_place:
-            break
-        attempt = attempter.attempt(other)
-    return attempt
+class _Revival:
+    """One file's attempts, with the best mend so far."""
+
+    def __init__(self, session: Session, forecaster: Forecaster, whole: WholeList, attempter: Attempter) -> None:
+        self._session, self._forecaster, self._whole, self._attempter = session, forecaster, whole, attempter
+        expected, self._allowed = check(forecaster), forecaster.installer.pythons
+        likeliest = expected.install.python if expected.install else self._allowed[0]
+        releases = ask_the_index(whole.requirements(likeliest)).releases
+        self._days = days_of(Path(whole.listing.source), releases)
+        self.python = python_of(self._days[0], [likeliest, *self._allowed], releases) if self._days else likeliest
+        self._torch = (expected.assessed or {}).get("torch", session.matrix.torch[-1])
+        self._judge = AttemptJudge(forecaster, expected)
+        self._mended: Attempt | None = None
+        self._searched: set[str] = set()  # the Pythons
+        self._day = ""  # from which some of the mend's pins are
+
+    def as_written(self, python: str) -> Attempt:
+        """With the builds that the file itself lets see its other packages."""
+        old_pip = self._forecaster.installer.has_an_old_pip(python)
+        attempt = self._attempter.attempt(plan_for(self._session, self._whole, python, self._torch, old_pip))
+        while other := built_otherwise(attempt):
+            if not attempt.plan.built_last < other.built_last <= self._whole.listing.built_in_place:
+                break
+            attempt = self._attempter.attempt(other)
+        return _as_an_old_pip_would(self._attempter, attempt) if old_pip else attempt
+
+    def search(self, today: Attempt) -> None:
+        """On the file's Python, and on an older one. That comes first where only there the catalogue has a mend."""
+        judge, older = self._judge, older_python(today.failures.values(), self.python, self._allowed)
+        if older and self._is_broken(today) and not judge.offline_mend(self.python) and judge.offline_mend(older):
+            self._search_on(older, today)
+        if self._is_broken(today):
+            self._search_on(self.python, today)
+        left = (self._mended or today).failures.values()
+        if self._is_broken(today) and (older := older_python(left, self.python, self._allowed)):
+            self._search_on(older, today)
+
+    def _is_broken(self, today: Attempt) -> bool:
+        return any(self._judge.faults_left(self._mended or today))
+
+    def _search_on(self, python: str, today: Attempt) -> None:
+        if python in self._searched:
+            return
+        self._searched.add(python)
+        start, search = today, Search(self._attempter, self._judge, self._days)
+        if python != self.python:
+            start = self.as_written(python)
+            if today.versions and not start.versions:  # no line is given up only to suit this Python
+                return
+        to_beat = self._judge.faults_left(self._mended or today)
+        for found in itertools.chain([start], search.improvements(start)):
+            if self._judge.faults_left(found) < to_beat:
+                self._mended, self._day = found, search.day_of(found.plan)
+
+    def answer(self, today: Attempt, *notes: str) -> Answer:
+        whole, answer, mend = self._whole, self._judge.answer(today), None
+        if mended := self._mended:
+            mend = _as_a_mend(self._forecaster, mended, self._judge.answer(mended), whole)
+            notes = (*notes, *self._about(mended))
+        if build := whole.torch_build(self.python):
+            notes = (f"PyPI's build of torch was tried, in place of {build}.", *notes)
+        if not whole.is_pips_alone:
+            names = ", ".join(dict.fromkeys(map(name_of, whole.not_by_pip(self.python))))
+            stood_in = f" PyPI's packages stood in for {names}." if names else ""
+            notes = (
+                f"Only pip's installs were tried: nothing of conda's, of an image or of the system.{stood_in}",
+                *notes,
+            )
+            answer = dataclasses.replace(answer, basis=Basis.EXPECTED)
+            mend = mend and dataclasses.replace(mend, basis=Basis.EXPECTED)
+        return dataclasses.replace(answer, mend=mend, notes=(*notes, *answer.notes))
+
+    def _about(self, mended: Attempt) -> Iterator[str]:
+        if mended.plan.python != self.python:
+            yield f"The mend needs Python {mended.plan.python}."
+        for step in distinct(mended.failures):
+            yield f"{step.title} still fails with the mend."
+        for step in distinct(mended.untried):
+            yield f"`{step.title}` could not be tried with the mend here: {last_line(mended.untried[step])}"
+        if self._day:
+            yield f"The mend goes back to versions that the file gave on {self._day}."
 
 
 def _as_an_old_pip_would(attempter: Attempter, attempt: Attempt) -> Attempt:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from torchmatrix.experiments.additions import name_of
 from torchmatrix.experiments.reviving.answering import AttemptJudge
 from torchmatrix.experiments.reviving.attempts import Attempt, Attempter
-from torchmatrix.experiments.reviving.loosening import built_otherwise, is_a_conflict, loosened
+from torchmatrix.experiments.reviving.loosening import built_otherwise, is_a_conflict, loosened, without_a_pin
 from torchmatrix.experiments.reviving.plans import InstallPlan
 from torchmatrix.experiments.reviving.steps import INSTALL
 from torchmatrix.experiments.reviving.suspects import (
@@ -23,6 +23,7 @@ from torchmatrix.readers.errors import last_line
 _MOST_INSTALLS = 30  # after which the best so far is the answer
 _MOST_LOOSENINGS = 40  # most end in the resolver, within seconds
 _FEW = 4  # pins, which are left out one by one rather than by halves
+_MANY = 8  # pins, which is more than the catalogue's mend has
 _LOOKAHEAD = 2  # how often a pin may only trade one error for another
 _OF_TORCH = re.compile(r"nvidia-.*|cuda-.*")  # they follow torch's own pin
 
@@ -37,12 +38,13 @@ class Search:
         self._futile: set[tuple[str, ...]] = set()  # an error, with pins that left it
 
     def improvements(self, start: Attempt) -> Iterator[Attempt]:
-        """Each is better than the one before, or as good with fewer pins."""
+        """Each is better than `start`, and the last is the answer."""
         if not (best := self._installing(start)):
             return
         if best is not start:
             yield best
         while better := self._better_than(best, best, _LOOKAHEAD):
+            yield better  # narrowing it takes long, and may be cut short
             yield (best := self._by_halves(best.plan.pins, self._with_the_likely(best, better)))
         for pin in best.plan.pins:  # another may have made it needless
             if best.plan.built_last and name_of(pin) == "torch":  # another torch would need another build
@@ -75,27 +77,35 @@ class Search:
         """`current` is `base`, or has traded some of its errors for others."""
         known = () if current is base else self._errors(base)
         errors = {line: error for line, error in self._errors(current).items() if line not in known}
-        unproved = None  # a failure that has become the machine's may only have been cut short, so that comes last
+        second_best = None
         for line, pins in self._remedies(current, errors) if errors else ():
             plan = current.plan.with_pins(pins)
             if (line, *pins) in self._futile or not (tried := self._pinning(current, plan.pins)):
                 continue
-            tried = self._making_room(tried) if current.versions else tried
+            tried = self._making_room(tried, {*current.plan.pins} - {*pins}) if current.versions else tried
             found = tried if self._beats(tried, base) else None
             traded = INSTALL not in tried.failures and ({line} if line else {*errors}) - {*self._errors(tried)}
             if not found and traded and lookahead:
                 found = self._better_than(base, tried, lookahead - 1)
             if not found:
                 self._futile.add((line, *pins))
-            elif found.untried.keys().isdisjoint(base.failures):
+            elif self._is_worth_taking(found, base):
                 return found
-            unproved = unproved or found
-        return unproved
+            second_best = second_best or found
+        return second_best
 
-    def _making_room(self, tried: Attempt) -> Attempt:
-        """Loosens the lines that a new pin conflicts with. Where every package is pinned, none can move alone."""
+    def _is_worth_taking(self, found: Attempt, base: Attempt) -> bool:
+        """Without a look at the other remedies. A failure that has become the machine's may only have been cut short.
+        Narrowing a day's pins takes many installs, which another remedy may save where they mend only a part."""
+        is_small = len(found.plan.pins) - len(base.plan.pins) <= _MANY
+        return found.untried.keys().isdisjoint(base.failures) and (is_small or not self._errors(found))
+
+    def _making_room(self, tried: Attempt, earlier: Collection[str]) -> Attempt:
+        """Drops the `earlier` pins that a new one conflicts with, and loosens such lines. Where every package is
+        pinned, none can move alone."""
         for _ in range(_MOST_LOOSENINGS // 3):
-            if not is_a_conflict(tried) or not (plan := loosened(tried)) or len(plan.lines) < len(tried.plan.lines):
+            plan = (without_a_pin(tried, earlier) or loosened(tried)) if is_a_conflict(tried) else None
+            if not plan or len(plan.lines) < len(tried.plan.lines):
                 break
             tried = self._attempter.attempt(plan)
         return tried
