@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from pathlib import Path
 from torchmatrix.base.errors import MachineFault, Uninstallable
 from torchmatrix.environments.cache import GB, READY, Cache, NoRoom, unshared_size
 from torchmatrix.environments.indexes import torch_build_arguments
-from torchmatrix.environments.installer import Unresolvable, run_uv
+from torchmatrix.environments.installer import Unresolvable, is_of_a_build, run_uv
 from torchmatrix.environments.integrity import Contents, first_damage, read_marker, site_packages
 from torchmatrix.environments.interpreters import Interpreter, find_interpreter
 from torchmatrix.environments.sharing import borrow, find_lenders
@@ -71,9 +70,11 @@ class Environments:
         return f"{interpreter} hasty {self.build_constraints}" if self.hasty else str(interpreter)
 
     def _build(self, folder: Path, interpreter: Interpreter, lock: Lock, built_in_cell: Sequence[str]) -> None:
-        self.cache.clear_leftovers()
-        work = Path(tempfile.mkdtemp(dir=self.cache.folder("building")))
-        draft, downloads = work / "environment", work / "downloads"
+        # A hasty install that fails is tried again with a line changed, so its downloads wait for the next one.
+        work = self.cache.folder("building") / digest_of(f"{self._kind(interpreter)} {lock.versions.get('torch')}")
+        self.cache.clear_leftovers(spared=work if self.hasty else None)
+        draft, downloads, doomed = work / "environment", work / "downloads", work
+        shutil.rmtree(draft, ignore_errors=True)
         try:
             kinds = {str(interpreter), self._kind(interpreter), replace(self, build_constraints="")._kind(interpreter)}
             lenders = find_lenders(self.cache.environments(), kinds, lock.hashes)
@@ -97,8 +98,11 @@ class Environments:
             size += unshared_size(draft)
             draft.rename(folder)
             self.cache.remember_size(size)
+        except (Uninstallable, MachineFault) as error:
+            doomed = draft if self.hasty and is_of_a_build(str(error)) else work
+            raise
         finally:
-            shutil.rmtree(work, ignore_errors=True)
+            shutil.rmtree(doomed, ignore_errors=True)
 
     def _make_room(self, needed: int) -> int:
         try:

@@ -132,9 +132,9 @@ class Cache:
         except Timeout:
             return True
 
-    def clear_leftovers(self) -> None:
-        """Removes what killed installs left. Call it while holding `changing`."""
-        for path in [*self.folder("building").iterdir(), *self._discarded()]:
+    def clear_leftovers(self, spared: Path | None = None) -> None:
+        """Removes what killed or failed installs left. Call it while holding `changing`."""
+        for path in {*self.folder("building").iterdir(), *self._discarded()} - {spared}:
             shutil.rmtree(path, ignore_errors=True)
 
     def evict(self, environment: Path) -> int | None:

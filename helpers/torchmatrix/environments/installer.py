@@ -70,6 +70,11 @@ def run_uv(
     return done.stdout
 
 
+def is_of_a_build(complaint: str) -> bool:
+    """Of a source archive, whoever is at fault."""
+    return bool(re.search("Failed to (download and )?build", complaint))
+
+
 def blame(complaint: str) -> TorchmatrixError:
     """A failure is the versions' only where uv says so, and nothing in it points to the machine."""
     text = re.sub(r"(?<=://)[^/\s@]+@", "", complaint.strip())

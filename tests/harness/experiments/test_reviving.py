@@ -99,6 +99,7 @@ def dated_index(tmp_path_factory):
     index.add("torch", "2.0.0", {"torch/__init__.py": TORCH, "torch/later.py": "part = 1"})
     index.add("protobuf", "1.0", {"google/protobuf/__init__.py": ""})
     index.add_source("ancient", "1.0", "import pkg_resources", builds_with=["setuptools"])
+    index.add_source("native-only", "1.0", "raise SystemExit('fatal error: Python.h: No such file or directory')")
     index.add_source("scatter", "1.0", "import torch")
     index.add_source("flashy", "1.0", "import os, torch\nos.stat(os.environ['CUDA_HOME'] + '/bin/nvcc')")
     for (name, version), (day, *_) in RELEASES.items():
@@ -329,6 +330,16 @@ def test_a_package_that_builds_with_torch_is_built_last(install):
     assert answer["status"] == 1 and "scatter==1.0 cannot be built" in answer["problems"][0]["title"]
     assert (mend["changes"], mend["removes"], mend["leaves"], mend["basis"]) == ([], ["scatter"], [], "measured")
     assert mend["command"].endswith("-m pip install --no-build-isolation scatter==1.0")
+
+
+@pytest.mark.weekly
+def test_a_line_that_only_this_machine_cannot_build_is_not_blamed_and_does_not_end_the_search(install):
+    assert install("torch==2.0.0 native-only==1.0")["status"] == 3
+
+    answer = install("torch==2.0.0 native-only==1.0 purged==0.1", "import torch, native_only")
+
+    assert answer["mend"]["leaves"] == ["The source imports native-only"]
+    assert any("native-only, which this machine could not build" in note for note in answer["notes"])
 
 
 @pytest.mark.weekly

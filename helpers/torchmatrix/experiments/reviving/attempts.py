@@ -14,6 +14,7 @@ from torchmatrix.base import paths
 from torchmatrix.base.errors import MachineFault, Uninstallable
 from torchmatrix.catalogue.releases import marker_holds
 from torchmatrix.environments.building import BUILD_CONSTRAINTS
+from torchmatrix.environments.installer import is_of_a_build
 from torchmatrix.environments.layers import build_beside, install_missing, inventory_of
 from torchmatrix.experiments.additions import name_of
 from torchmatrix.experiments.installations import Installation, installed
@@ -75,7 +76,7 @@ class Attempter:
         try:
             return dataclasses.replace(plan, pins=()).lock(self._session_for(plan).resolver, day).versions
         except (Uninstallable, MachineFault) as error:
-            if isinstance(error, MachineFault) and not _is_of_a_build(error):
+            if isinstance(error, MachineFault) and not is_of_a_build(str(error)):
                 raise
             return {}
 
@@ -94,7 +95,7 @@ class Attempter:
         except Uninstallable as failure:
             made = Attempt(plan, failures={INSTALL: str(failure)})
         except MachineFault as fault:  # a mend that this machine cannot build is passed over, and blames nothing
-            if not (self._made or plan.changed) or not _is_of_a_build(fault):
+            if not (self._made or plan.changed) or not is_of_a_build(str(fault)):
                 raise
             made = Attempt(plan, failures={INSTALL: str(fault)}, untried={INSTALL: str(fault)})
         self._made.append(made)
@@ -201,10 +202,6 @@ def _announced(plan: InstallPlan) -> str:
 
 def _some(names: Collection[str], plural: str) -> str:
     return ", ".join(names) if len(names) < 5 else f"{len(names)} {plural}"
-
-
-def _is_of_a_build(fault: MachineFault) -> bool:
-    return bool(re.search("Failed to (download and )?build", str(fault)))
 
 
 def _is_the_machines(error: str) -> bool:

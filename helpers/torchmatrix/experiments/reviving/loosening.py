@@ -38,8 +38,10 @@ def loosened(failed: Attempt) -> InstallPlan | None:
             return plan.with_line(name, f"{pin[1]}.*")
         if range_of(line):
             return plan.with_line(name, re.split(r"[<>=!~]", line)[0])
-        if INSTALL not in failed.untried:  # what only this machine cannot build, another can
-            return plan.with_line(name, "")
+        if INSTALL in failed.untried:
+            doubt = f"The mend leaves out {name}, which this machine could not build. Keep it where it builds."
+            plan = dataclasses.replace(plan, left_out=[*plan.left_out, doubt])
+        return plan.with_line(name, "")
     return None
 
 

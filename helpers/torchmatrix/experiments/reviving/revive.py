@@ -126,7 +126,7 @@ class _Revival:
         whole, answer, mend = self._whole, self._judge.answer(today), None
         if mended := self._mended:
             mend = _as_a_mend(self._forecaster, mended, self._judge.answer(mended), whole)
-            notes = (*notes, *self._about(mended))
+            notes = (*notes, *self._about(mended, today))
         if build := whole.torch_build(self.python):
             notes = (f"PyPI's build of torch was tried, in place of {build}.", *notes)
         if not whole.is_pips_alone:
@@ -140,9 +140,12 @@ class _Revival:
             mend = mend and dataclasses.replace(mend, basis=Basis.EXPECTED)
         return dataclasses.replace(answer, mend=mend, notes=(*notes, *answer.notes))
 
-    def _about(self, mended: Attempt) -> Iterator[str]:
+    def _about(self, mended: Attempt, today: Attempt) -> Iterator[str]:
         if mended.plan.python != self.python:
             yield f"The mend needs Python {mended.plan.python}."
+        yield from (each for each in mended.plan.left_out if each not in today.plan.left_out)
+        if absent := [name for name in mended.absent if name not in today.absent]:
+            yield f"The source also imports {', '.join(absent[:8])}, which the mended file does not install."
         for step in distinct(mended.failures):
             yield f"{step.title} still fails with the mend."
         for step in distinct(mended.untried):

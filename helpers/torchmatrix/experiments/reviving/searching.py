@@ -21,7 +21,7 @@ from torchmatrix.experiments.reviving.suspects import (
 from torchmatrix.readers.errors import last_line
 
 _MOST_INSTALLS = 30  # after which the best so far is the answer
-_MOST_LOOSENINGS = 40  # most end in the resolver, within seconds
+_MOST_LOOSENINGS = 60  # most end in the resolver, within seconds
 _FEW = 4  # pins, which are left out one by one rather than by halves
 _MANY = 8  # pins, which is more than the catalogue's mend has
 _LOOKAHEAD = 2  # how often a pin may only trade one error for another
@@ -103,7 +103,7 @@ class Search:
     def _making_room(self, tried: Attempt, earlier: Collection[str]) -> Attempt:
         """Drops the `earlier` pins that a new one conflicts with, and loosens such lines. Where every package is
         pinned, none can move alone."""
-        for _ in range(_MOST_LOOSENINGS // 3):
+        for _ in range(_MOST_LOOSENINGS // 4):
             plan = (without_a_pin(tried, earlier) or loosened(tried)) if is_a_conflict(tried) else None
             if not plan or len(plan.lines) < len(tried.plan.lines):
                 break
@@ -136,8 +136,9 @@ class Search:
 
     def _may_have_worked(self, current: Attempt) -> bool:
         """On an earlier day. A conflict was one then too, and so was a pinned release that cannot be built."""
-        unbuilt = re.search(r"build `(\S+)`", current.failures.get(INSTALL, ""))
-        return INSTALL not in current.failures or bool(unbuilt and unbuilt[1] not in current.plan.lines)
+        unbuilt = re.search(r"build `([\w.-]+==[\w.]+)`", current.failures.get(INSTALL, ""))
+        may_move = unbuilt and unbuilt[1] not in current.plan.lines and name_of(unbuilt[1]) not in current.plan.changed
+        return INSTALL not in current.failures or bool(may_move)
 
     def _changed_since(self, day: str, current: Attempt) -> dict[str, str]:
         """The pin of each package that was another then, and that has none yet."""
