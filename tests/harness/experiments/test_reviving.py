@@ -80,6 +80,7 @@ RELEASES = {
     ("dozing", "1.0"): (THEN, "import time; time.sleep(60)", []),
     ("dozing", "2.0"): (NOW, "raise ImportError('dozing is too new')", []),
     ("tokenizers", "0.20.0"): (THEN, "", []),
+    ("temporal", "1.0"): (THEN, "import torch_scatter", ["torch-scatter"]),
     ("hopeless", "1.0"): (THEN, "import os; os.abort()", []),
 }
 
@@ -100,6 +101,7 @@ def dated_index(tmp_path_factory):
     index.add("protobuf", "1.0", {"google/protobuf/__init__.py": ""})
     index.add_source("ancient", "1.0", "import pkg_resources", builds_with=["setuptools"])
     index.add_source("native-only", "1.0", "raise SystemExit('fatal error: Python.h: No such file or directory')")
+    index.add_source("torch-scatter", "1.0", "import torch")
     index.add_source("scatter", "1.0", "import torch")
     index.add_source("flashy", "1.0", "import os, torch\nos.stat(os.environ['CUDA_HOME'] + '/bin/nvcc')")
     for (name, version), (day, *_) in RELEASES.items():
@@ -330,6 +332,14 @@ def test_a_package_that_builds_with_torch_is_built_last(install):
     assert answer["status"] == 1 and "scatter==1.0 cannot be built" in answer["problems"][0]["title"]
     assert (mend["changes"], mend["removes"], mend["leaves"], mend["basis"]) == ([], ["scatter"], [], "measured")
     assert mend["command"].endswith("-m pip install --no-build-isolation scatter==1.0")
+
+
+@pytest.mark.weekly
+@pytest.mark.parametrize("more", [[], ["torch-scatter"]])
+def test_a_package_that_requires_one_that_builds_with_torch_comes_last_too(install, more):
+    mend = install(" ".join(["torch==2.0.0", "temporal", *more]), "import torch, temporal")["mend"]
+
+    assert (mend["removes"], mend["leaves"], mend["basis"]) == (["temporal", *more], [], "measured")
 
 
 @pytest.mark.weekly

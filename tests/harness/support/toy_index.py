@@ -109,9 +109,10 @@ class ToyIndex:
 
     def add_source(self, name, version, code, builds_with=()):
         """A release with no wheel, whose build first runs `code`."""
-        stem = f"{name}-{version}"
+        module = name.replace("-", "_")
+        stem = f"{module}-{version}"
         system = f'[build-system]\nrequires = {[*builds_with]}\nbuild-backend = "backend"\nbackend-path = ["."]\n'
-        files = {"pyproject.toml": system, "backend.py": BACKEND.format(code=code, name=name, version=version)}
+        files = {"pyproject.toml": system, "backend.py": BACKEND.format(code=code, name=module, version=version)}
         (page := self.folder / name).mkdir(exist_ok=True)
         with tarfile.open(page / f"{stem}.tar.gz", "w:gz") as archive:
             for path, text in files.items():

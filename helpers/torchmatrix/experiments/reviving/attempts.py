@@ -12,6 +12,7 @@ from pathlib import Path
 
 from torchmatrix.base import paths
 from torchmatrix.base.errors import MachineFault, Uninstallable
+from torchmatrix.catalogue.register import BuildError, load_register
 from torchmatrix.catalogue.releases import marker_holds
 from torchmatrix.environments.building import BUILD_CONSTRAINTS
 from torchmatrix.environments.installer import is_of_a_build
@@ -135,8 +136,8 @@ class Attempter:
         self, session: Session, plan: InstallPlan, lock: Lock, python: Path
     ) -> tuple[list[Path], dict[TriedStep, str]]:
         """The folders with those packages and with what they require. With the builds that need CUDA."""
-        layers, needed, unbuilt = [], [], {}
-        for line in plan.last_lines:
+        layers, needed, unbuilt, lines = [], list[str](), {}, plan.last_lines
+        for line in lines:  # which grow by what they require, where that builds with torch too
             key = f"{line} {plan.python} {lock.versions.get('torch')} {lock.versions.get('numpy', '')[:1]}"
             try:
                 if key not in self._built:
@@ -149,7 +150,9 @@ class Attempter:
                 unbuilt[TriedStep(f"pip install {line}")] = "a CUDA toolkit, which a trial keeps from every build"
                 continue
             layers.append(self._built[key][0])
-            needed += [text for text in self._built[key][1] if marker_holds(text.partition(";")[2], plan.python)]
+            for text in self._built[key][1]:
+                if marker_holds(text.partition(";")[2], plan.python) and name_of(text) not in map(name_of, lines):
+                    (lines if _builds_with_torch(name_of(text)) else needed).append(text)
         if needed:
             layers.append(self._new_folder())
             install_missing(needed, python, layers[-1], session.cache)
@@ -202,6 +205,11 @@ def _announced(plan: InstallPlan) -> str:
 
 def _some(names: Collection[str], plural: str) -> str:
     return ", ".join(names) if len(names) < 5 else f"{len(names)} {plural}"
+
+
+def _builds_with_torch(name: str) -> bool:
+    register = load_register()
+    return name in register.packages and any(e.build_error is BuildError.NEEDS_TORCH for e in register.releases(name))
 
 
 def _is_the_machines(error: str) -> bool:

@@ -22,8 +22,9 @@ def built_otherwise(failed: Attempt) -> InstallPlan | None:
     plan, missing = failed.plan, re.findall(r"No module named '(\w+)", failed.failures.get(INSTALL, ""))
     if "pkg_resources" in missing and not plan.old_build_tools:
         return dataclasses.replace(plan, old_build_tools=True)
-    culprit = next(iter(_culprits(failed)), None) if missing else None
-    if culprit and culprit not in plan.built_last and missing[-1] in {"torch", "pip", *map(name_of, plan.lines)}:
+    # What requires such a package comes last too, or pip would build that one for it.
+    culprit = next((each for each in _culprits(failed) if each not in plan.built_last), None) if missing else None
+    if culprit and missing[-1] in {"torch", "pip", *map(name_of, plan.lines)}:
         return dataclasses.replace(plan, built_last=plan.built_last | {culprit})
     return None
 
