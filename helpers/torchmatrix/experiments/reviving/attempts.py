@@ -12,7 +12,6 @@ from pathlib import Path
 
 from torchmatrix.base import paths
 from torchmatrix.base.errors import MachineFault, Uninstallable
-from torchmatrix.catalogue.register import BuildError, load_register
 from torchmatrix.catalogue.releases import marker_holds
 from torchmatrix.environments.building import BUILD_CONSTRAINTS
 from torchmatrix.environments.installer import is_of_a_build
@@ -108,7 +107,7 @@ class Attempter:
     def _try(self, session: Session, plan: InstallPlan, lock: Lock) -> Attempt:
         installation = Installation(Cell(plan.python, lock.versions.get("torch", "")), lock, plan.linked)
         with installed(session, installation) as (python, code):
-            layers, unbuilt = self._build_last(session, plan, lock, python)
+            layers, unbuilt = self._build_last(session, plan, lock, python, plan.last_lines)
             code = dataclasses.replace(code, layers=(*code.layers, *layers))
             contents = inventory_of(python, code.layers)
             imports, absent = imports_of(self._source, map(name_of, plan.lines), contents)
@@ -133,11 +132,11 @@ class Attempter:
         )
 
     def _build_last(
-        self, session: Session, plan: InstallPlan, lock: Lock, python: Path
+        self, session: Session, plan: InstallPlan, lock: Lock, python: Path, lines: Sequence[str]
     ) -> tuple[list[Path], dict[TriedStep, str]]:
         """The folders with those packages and with what they require. With the builds that need CUDA."""
-        layers, needed, unbuilt, lines = [], list[str](), {}, plan.last_lines
-        for line in lines:  # which grow by what they require, where that builds with torch too
+        layers, required, unbuilt, names = [], [], {}, {*map(name_of, lines)}
+        for line in lines:
             key = f"{line} {plan.python} {lock.versions.get('torch')} {lock.versions.get('numpy', '')[:1]}"
             try:
                 if key not in self._built:
@@ -150,12 +149,16 @@ class Attempter:
                 unbuilt[TriedStep(f"pip install {line}")] = "a CUDA toolkit, which a trial keeps from every build"
                 continue
             layers.append(self._built[key][0])
-            for text in self._built[key][1]:
-                if marker_holds(text.partition(";")[2], plan.python) and name_of(text) not in map(name_of, lines):
-                    (lines if _builds_with_torch(name_of(text)) else needed).append(text)
-        if needed:
+            required += [text for text in self._built[key][1] if marker_holds(text.partition(";")[2], plan.python)]
+        if needed := [text for text in required if name_of(text) not in names]:
             layers.append(self._new_folder())
-            install_missing(needed, python, layers[-1], session.cache)
+            try:
+                install_missing(needed, python, layers[-1], session.cache)
+            except Uninstallable as error:  # with --no-build-isolation, pip lets those builds see torch too
+                another = re.search(r"build `(\S+)`(?s:.*)No module named 'torch'", str(error))
+                if not another or name_of(another[1]) in names:
+                    raise
+                return self._build_last(session, plan, lock, python, [*lines, another[1]])
         return layers, unbuilt
 
     def _new_folder(self) -> Path:
@@ -205,11 +208,6 @@ def _announced(plan: InstallPlan) -> str:
 
 def _some(names: Collection[str], plural: str) -> str:
     return ", ".join(names) if len(names) < 5 else f"{len(names)} {plural}"
-
-
-def _builds_with_torch(name: str) -> bool:
-    register = load_register()
-    return name in register.packages and any(e.build_error is BuildError.NEEDS_TORCH for e in register.releases(name))
 
 
 def _is_the_machines(error: str) -> bool:
