@@ -31,7 +31,7 @@ class MovedOn:
     def installs(self):
         return len(self.tried)
 
-    def versions_on(self, day, plan):
+    def resolved(self, plan, day):
         return self.then
 
     def attempt(self, plan):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from torchmatrix.advice.answer import Answer, Installed, Mend
+from torchmatrix.advice.answer import Answer, Installed
 from torchmatrix.advice.builds import OF_THE_GPU
 from torchmatrix.advice.causes import Cause
 from torchmatrix.advice.check import check, without_a_mend
@@ -62,17 +62,17 @@ class AttemptJudge:
         """Less is better."""
         return INSTALL in attempt.failures, len(attempt.failures), len(self.unseen_problems(attempt))
 
-    def offline_mend(self, python: str) -> Mend | None:
+    def offline(self, python: str) -> Answer:
         if python not in self._offline:
             stack = self._forecaster.stack
             there = dataclasses.replace(stack, found={**stack.found, "python": f"=={python}.*"})
             self._offline[python] = check(Forecaster(self._adviser, there))
-        return self._offline[python].mend
+        return self._offline[python]
 
     def catalogues_mends(self, attempt: Attempt) -> list[Sequence[str]]:
         """The offline answer's, and that for the installed versions."""
         exact = self._as_installed(attempt)
-        mends = filter(None, [self.offline_mend(attempt.plan.python), check(exact).mend if exact else None])
+        mends = filter(None, [self.offline(attempt.plan.python).mend, check(exact).mend if exact else None])
         return [mend.changes for mend in mends if mend.changes]
 
     def pins_for(self, error: str, attempt: Attempt) -> list[Sequence[str]]:

@@ -71,10 +71,10 @@ class Attempter:
     def installs(self) -> int:
         return len(self._ran)
 
-    def versions_on(self, day: str, plan: InstallPlan) -> Mapping[str, str]:
-        """What the file gave that day, with no pin. Empty if it gave nothing, or what this machine cannot build."""
+    def resolved(self, plan: InstallPlan, day: str = "") -> Mapping[str, str]:
+        """The versions that it gives, or gave that day. Empty for none, and for what this machine cannot build."""
         try:
-            return dataclasses.replace(plan, pins=()).lock(self._session_for(plan).resolver, day).versions
+            return plan.lock(self._session_for(plan).resolver, day).versions
         except (Uninstallable, MachineFault) as error:
             if isinstance(error, MachineFault) and not is_of_a_build(str(error)):
                 raise

@@ -56,7 +56,12 @@ def older_python(errors: Iterable[str], own: str, allowed: Sequence[str]) -> str
     """The last that had what one of these errors misses, or else one that old releases have wheels for. Or empty."""
     said = "\n".join(errors)
     missed = (python for python, words in _REMOVED_AFTER.items() if re.search(words, said))
-    return next((each for each in (*missed, *_FOR_OLD_RELEASES) if each in allowed and series(each) < series(own)), "")
+    return next(iter(for_old_releases(own, allowed, (*missed, *_FOR_OLD_RELEASES))), "")
+
+
+def for_old_releases(own: str, allowed: Sequence[str], among: Sequence[str] = _FOR_OLD_RELEASES) -> list[str]:
+    """The allowed Pythons before the file's own."""
+    return [each for each in among if each in allowed and series(each) < series(own)]
 
 
 def _last_commit(file: Path) -> datetime.date | None:

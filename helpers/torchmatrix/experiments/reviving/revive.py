@@ -5,26 +5,23 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import re
-import shlex
-from collections.abc import Iterator
 from pathlib import Path
 
-from torchmatrix.advice.answer import Answer, Mend
+from torchmatrix.advice.answer import Answer
 from torchmatrix.advice.check import check
-from torchmatrix.advice.outlook import Forecaster, subjects_of
+from torchmatrix.advice.outlook import Forecaster
 from torchmatrix.base.errors import BadInput, MachineFault
-from torchmatrix.catalogue.builds import index_of
-from torchmatrix.environments.building import BUILD_CONSTRAINTS
 from torchmatrix.environments.scratch import scratch_folder
 from torchmatrix.experiments.additions import name_of
 from torchmatrix.experiments.reviving.answering import AttemptJudge
 from torchmatrix.experiments.reviving.asking import ask_the_index
 from torchmatrix.experiments.reviving.attempts import Attempt, Attempter
-from torchmatrix.experiments.reviving.dating import days_of, older_python, python_of
+from torchmatrix.experiments.reviving.dating import days_of, for_old_releases, older_python, python_of
 from torchmatrix.experiments.reviving.loosening import built_otherwise, is_a_conflict, loosened
-from torchmatrix.experiments.reviving.plans import plan_for
+from torchmatrix.experiments.reviving.mends import as_a_mend, notes_on
+from torchmatrix.experiments.reviving.plans import InstallPlan, plan_for
 from torchmatrix.experiments.reviving.searching import Search
-from torchmatrix.experiments.reviving.steps import INSTALL, distinct
+from torchmatrix.experiments.reviving.steps import INSTALL
 from torchmatrix.judge.verdicts import Basis
 from torchmatrix.readers.errors import last_line
 from torchmatrix.readers.listing import DOCKERFILE, LOCK
@@ -81,35 +78,45 @@ class _Revival:
         self._torch = (expected.assessed or {}).get("torch", session.matrix.torch[-1])
         self._judge = AttemptJudge(forecaster, expected)
         self._mended: Attempt | None = None
+        self._plans: dict[str, InstallPlan] = {}  # for each Python
         self._searched: set[str] = set()  # the Pythons
         self._day = ""  # from which some of the mend's pins are
 
     def as_written(self, python: str) -> Attempt:
         """With the builds that the file itself lets see its other packages."""
-        old_pip = self._forecaster.installer.has_an_old_pip(python)
-        attempt = self._attempter.attempt(plan_for(self._session, self._whole, python, self._torch, old_pip))
+        attempt = self._attempter.attempt(self._plan(python))
         while other := built_otherwise(attempt):
             if not attempt.plan.built_last < other.built_last <= self._whole.listing.built_in_place:
                 break
             attempt = self._attempter.attempt(other)
+        old_pip = self._forecaster.installer.has_an_old_pip(python)
         return _as_an_old_pip_would(self._attempter, attempt) if old_pip else attempt
 
+    def _plan(self, python: str) -> InstallPlan:
+        if python not in self._plans:
+            old_pip = self._forecaster.installer.has_an_old_pip(python)
+            self._plans[python] = plan_for(self._session, self._whole, python, self._torch, old_pip)
+        return self._plans[python]
+
     def search(self, today: Attempt) -> None:
-        """On the file's Python, and on an older one. That comes first where only there the catalogue has a mend."""
-        judge, older = self._judge, older_python(today.failures.values(), self.python, self._allowed)
-        if older and self._is_broken(today) and not judge.offline_mend(self.python) and judge.offline_mend(older):
-            self._search_on(older, today)
-        if self._is_broken(today):
-            self._search_on(self.python, today)
-        left = (self._mended or today).failures.values()
-        if self._is_broken(today) and (older := older_python(left, self.python, self._allowed)):
-            self._search_on(older, today)
+        """On the file's Python, and on an older one. That comes first where only there the offline mend resolves."""
+        if not self._is_broken(today):
+            return
+        foreseen = today.versions and self._judge.offline(self.python).problems
+        candidates = [self.python, *for_old_releases(self.python, self._allowed)[::-1]] if foreseen else []
+        for python in (next(filter(self._has_an_offline_mend, candidates), self.python), self.python):
+            self._search_on(python, today)
+        self._search_on(older_python((self._mended or today).failures.values(), self.python, self._allowed), today)
+
+    def _has_an_offline_mend(self, python: str) -> bool:
+        mend = self._judge.offline(python).mend
+        return bool(mend and self._attempter.resolved(self._plan(python).with_pins(mend.changes)))
 
     def _is_broken(self, today: Attempt) -> bool:
         return any(self._judge.faults_left(self._mended or today))
 
     def _search_on(self, python: str, today: Attempt) -> None:
-        if python in self._searched:
+        if not python or python in self._searched or not self._is_broken(today):
             return
         self._searched.add(python)
         start, search = today, Search(self._attempter, self._judge, self._days)
@@ -125,8 +132,8 @@ class _Revival:
     def answer(self, today: Attempt, *notes: str) -> Answer:
         whole, answer, mend = self._whole, self._judge.answer(today), None
         if mended := self._mended:
-            mend = _as_a_mend(self._forecaster, mended, self._judge.answer(mended), whole)
-            notes = (*notes, *self._about(mended, today))
+            mend = as_a_mend(self._forecaster, mended, self._judge.answer(mended), whole)
+            notes = (*notes, *notes_on(mended, today, self._day))
         if build := whole.torch_build(self.python):
             notes = (f"PyPI's build of torch was tried, in place of {build}.", *notes)
         if not whole.is_pips_alone:
@@ -140,19 +147,6 @@ class _Revival:
             mend = mend and dataclasses.replace(mend, basis=Basis.EXPECTED)
         return dataclasses.replace(answer, mend=mend, notes=(*notes, *answer.notes))
 
-    def _about(self, mended: Attempt, today: Attempt) -> Iterator[str]:
-        if mended.plan.python != self.python:
-            yield f"The mend needs Python {mended.plan.python}."
-        yield from (each for each in mended.plan.left_out if each not in today.plan.left_out)
-        if absent := [name for name in mended.absent if name not in today.absent]:
-            yield f"The source also imports {', '.join(absent[:8])}, which the mended file does not install."
-        for step in distinct(mended.failures):
-            yield f"{step.title} still fails with the mend."
-        for step in distinct(mended.untried):
-            yield f"`{step.title}` could not be tried with the mend here: {last_line(mended.untried[step])}"
-        if self._day:
-            yield f"The mend goes back to versions that the file gave on {self._day}."
-
 
 def _as_an_old_pip_would(attempter: Attempter, attempt: Attempt) -> Attempt:
     """It takes metadata that uv refuses. That is no fault of the file, so a neighbouring release is tried."""
@@ -161,25 +155,3 @@ def _as_an_old_pip_would(attempter: Attempter, attempt: Attempt) -> Attempt:
         return attempt
     doubt = f"Another release stood in for {refused[1]}, whose metadata the file's pip takes and uv refuses."
     return attempter.attempt(dataclasses.replace(plan, left_out=[*plan.left_out, doubt]))
-
-
-def _as_a_mend(forecaster: Forecaster, mended: Attempt, after: Answer, whole: WholeList) -> Mend:
-    plan, file = mended.plan, whole.listing.source
-    last = [text for text in plan.last_lines if name_of(text) not in whole.listing.built_in_place]
-    changes = (*(text for text in plan.changed.values() if text in plan.lines and text not in last), *plan.pins)
-    of_the_file = ["-r", file] if file.endswith((".txt", ".in")) and whole.is_pips_alone else []
-    pip = [f"python{plan.python}", "-m", "pip", "install"]
-    index = ["--extra-index-url", index_of(plan.torch_build)] if plan.torch_build else []
-    command = shlex.join([*pip, *of_the_file, *index, *changes, *(plan.build_tools if last else ())])
-    if plan.old_build_tools:
-        limits = "old-setuptools.txt"
-        command = f"echo '{BUILD_CONSTRAINTS.strip()}' > {limits} && {command} --build-constraint {limits}"
-    command += f" && {shlex.join([*pip, '--no-build-isolation', *last])}" if last else ""
-    removes = tuple(dict.fromkeys([*plan.replaced, *map(name_of, last)]))
-    leaves = [each.name for each in after.problems]
-    for name in (name for name in removes if name.replace("-", "_") in mended.absent):
-        leaves.append(f"The source imports {name}{', which was not built' if name in plan.built_last else ''}")
-    proved = not (mended.untried or plan.torch_build or forecaster.adviser.question.gpu or forecaster.stack.gpu)
-    stack = subjects_of(forecaster.adviser.matrix, mended.versions)
-    basis = Basis.MEASURED if proved else Basis.EXPECTED
-    return Mend(changes, command, stack, basis, tuple(leaves), removes=(*removes, *whole.listing.unreadable_to_pip))

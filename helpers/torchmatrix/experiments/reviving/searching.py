@@ -143,7 +143,7 @@ class Search:
     def _changed_since(self, day: str, current: Attempt) -> dict[str, str]:
         """The pin of each package that was another then, and that has none yet."""
         if not self._then.get(day):
-            self._then[day] = self._attempter.versions_on(day, current.plan)
+            self._then[day] = self._attempter.resolved(dataclasses.replace(current.plan, pins=()), day)
         pinned = {*map(name_of, current.plan.pins), *current.plan.built_last}
         moved = (pin for pin in self._then[day].items() if current.versions.get(pin[0]) != pin[1])
         return {name: f"{name}=={each}" for name, each in moved if name not in pinned and not _OF_TORCH.fullmatch(name)}
