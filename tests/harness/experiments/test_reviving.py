@@ -102,6 +102,8 @@ def dated_index(tmp_path_factory):
     index.add_source("ancient", "1.0", "import pkg_resources", builds_with=["setuptools"])
     index.add_source("native-only", "1.0", "raise SystemExit('fatal error: Python.h: No such file or directory')")
     index.add_source("torch-scatter", "1.0", "import torch")
+    for version in ("1.0", "2.0"):
+        index.add_source("unsound", version, "import time; time.sleep(2); raise SystemExit('no')", static=True)
     index.add_source("scatter", "1.0", "import torch")
     index.add_source("flashy", "1.0", "import os, torch\nos.stat(os.environ['CUDA_HOME'] + '/bin/nvcc')")
     for (name, version), (day, *_) in RELEASES.items():
@@ -340,6 +342,14 @@ def test_a_package_that_requires_one_that_builds_with_torch_comes_last_too(insta
     mend = install(" ".join(["torch==2.0.0", "temporal", *more]), "import torch, temporal")["mend"]
 
     assert (mend["removes"], mend["leaves"], mend["basis"]) == (["temporal", *more], [], "measured")
+
+
+@pytest.mark.weekly
+def test_a_failed_build_is_not_repeated_and_does_not_lose_the_downloads(install, dated_index):
+    dated_index.sent.clear()
+
+    assert install("torch==2.0.0 unsound==1.0", "import torch")["mend"]["removes"] == ["unsound"]
+    assert sum("torch-2.0.0" in path for path in dated_index.sent) == 2  # for its metadata, and for all the installs
 
 
 @pytest.mark.weekly

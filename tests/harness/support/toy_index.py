@@ -66,7 +66,7 @@ def digest_of(data):
 class ToyIndex:
     def __init__(self, folder):
         self.folder = folder
-        self.requests = []
+        self.requests, self.sent = [], []
         for version in ("1.0.0", "2.0.0"):
             self.add("torch", version, {"torch/__init__.py": TORCH, "torch/distributed.py": ""})
         for version, (code, requires) in LIGHTNING.items():
@@ -79,6 +79,10 @@ class ToyIndex:
         class Handler(http.server.SimpleHTTPRequestHandler):
             def log_message(self, *_):
                 index.requests.append(self.path)
+
+            def copyfile(self, source, output):
+                index.sent.append(self.path)
+                super().copyfile(source, output)
 
         self.server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder))
         self.url = f"http://127.0.0.1:{self.server.server_port}/"
@@ -107,11 +111,12 @@ class ToyIndex:
                     wheel.writestr(zipfile.ZipInfo(path), data)  # with a fixed date, so that its hash is fixed
         self._list(page)
 
-    def add_source(self, name, version, code, builds_with=()):
-        """A release with no wheel, whose build first runs `code`."""
+    def add_source(self, name, version, code, builds_with=(), static=False):
+        """A release with no wheel, whose build first runs `code`. With `static` metadata, resolving builds nothing."""
         module = name.replace("-", "_")
         stem = f"{module}-{version}"
         system = f'[build-system]\nrequires = {[*builds_with]}\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+        system += f'[project]\nname = "{name}"\nversion = "{version}"\ndependencies = []\n' * static
         files = {"pyproject.toml": system, "backend.py": BACKEND.format(code=code, name=module, version=version)}
         (page := self.folder / name).mkdir(exist_ok=True)
         with tarfile.open(page / f"{stem}.tar.gz", "w:gz") as archive:

@@ -87,17 +87,18 @@ class Attempter:
             return made
         session = self._session_for(plan)
         session.listener.note(_announced(plan))
+        key = ""
         try:
             lock = plan.lock(session.resolver)
-            if (key := f"{plan.python} {lock.versions} {plan.last_lines} {plan.old_build_tools}") not in self._ran:
-                self._ran[key] = self._try(session, plan, lock)
-            made = dataclasses.replace(self._ran[key], plan=plan)
+            key = f"{plan.python} {lock.versions} {plan.last_lines} {plan.old_build_tools}"
+            made = dataclasses.replace(self._ran.get(key) or self._try(session, plan, lock), plan=plan)
         except Uninstallable as failure:
             made = Attempt(plan, failures={INSTALL: str(failure)})
         except MachineFault as fault:  # a mend that this machine cannot build is passed over, and blames nothing
             if not (self._made or plan.changed) or not is_of_a_build(str(fault)):
                 raise
             made = Attempt(plan, failures={INSTALL: str(fault)}, untried={INSTALL: str(fault)})
+        self._ran |= {key: made} if key else {}
         self._made.append(made)
         return made
 
