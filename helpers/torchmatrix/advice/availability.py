@@ -60,11 +60,13 @@ class Availability:
         amid_prose = listing.garbled and not listing.is_kept_for_pip  # it may quote the line that pip refused
         self._faulty = [each for each in lines if each.fault and not amid_prose]
         self._catalogued, self._by_pip_alone = catalogued, listing.kind != CONDA_ENVIRONMENT
+        others = (each for each in lines if each.name not in subjects and not each.name.startswith(elsewhere))
+        of_pypi = [each for each in others if not (each.from_source or each.fault)]
+        self._of_a_build = [each for each in of_pypi if each.build and each.name not in catalogued]
         self._lines = [
             (each, _taken_for(each, register.releases(each.name)))
-            for each in lines
-            if each.name in register.packages and each.name not in subjects and not each.name.startswith(elsewhere)
-            if not (each.from_source or each.build or each.fault)
+            for each in of_pypi
+            if each.name in register.packages and not each.build
         ]
 
     def best_pythons(self, pythons: Sequence[str]) -> list[str]:
@@ -95,6 +97,8 @@ class Availability:
                 yield _flaw(title.format(_named(unbuilt)), cause, workaround, unbuilt)
 
     def doubts(self, python: str) -> Iterator[str]:
+        if of_a_build := [each for each in self._of_a_build if surely_applies(each, python)]:
+            yield f"{_named(of_a_build)} names a build, which PyPI never has, and the file names no other index."
         if compiled := self._to_compile(python):
             yield f"{_named(compiled)} has no wheel for Python {python}. pip would compile it, which often fails."
         if unbuilt := [each for error in BuildError for each in self._unbuilt(python, error)]:

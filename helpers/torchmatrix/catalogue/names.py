@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from torchmatrix.matrix.ranges import series
 
 FILE = "names.json"
 PRESENT, MISSING, UNSEEN = "+", "-", "?"  # unseen where a module makes up its names, or a function takes any keyword
+MADE_UP = re.compile(r"transformers\.\w+(Tokenizer|TokenizerFast|ImageProcessorFast)")  # from version 5, when asked for
 
 
 class NameGroup(msgspec.Struct, frozen=True, array_like=True):
@@ -111,7 +113,7 @@ class NameIndex:
         """Where no release that was read has the name's second part. Its marks tell which were read in full."""
         top, second, *_ = *name.split("."), "_"
         is_known = second[:1] == "_" or f"{top}.{second}" in self._known or f"{top}.{second}" in self._steady
-        found = None if is_known else self.history(f"{top}.*")
+        found = None if is_known or MADE_UP.fullmatch(f"{top}.{second}") else self.history(f"{top}.*")
         return found and dataclasses.replace(found, name=f"{top}.{second}")
 
     def along(self, name: str) -> Iterator[NameHistory]:

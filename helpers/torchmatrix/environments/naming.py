@@ -17,9 +17,9 @@ import griffe
 from packaging.version import Version
 
 from torchmatrix.catalogue import files
-from torchmatrix.catalogue.names import FILE, MISSING, PRESENT, UNSEEN, NameGroup, NameIndex
+from torchmatrix.catalogue.names import FILE, MADE_UP, MISSING, PRESENT, UNSEEN, NameGroup, NameIndex
 from torchmatrix.catalogue.settings import CatalogueSettings, NamedFiles
-from torchmatrix.environments.archives import opened
+from torchmatrix.environments.archives import SourceArchive, opened
 from torchmatrix.environments.cataloguing import THREADS, best_file, usable_releases
 from torchmatrix.environments.releases import Release
 from torchmatrix.matrix.definition import Matrix
@@ -31,6 +31,7 @@ _MAKES_UP_NAMES = re.compile(
     r"|^\s*def __getattr__\(\w+[:)]",
     re.MULTILINE,
 )
+_EXPORTS = re.compile(rb"^__all__ = \[[^\]]*", re.MULTILINE)
 _DEEPEST_CLASS = 4  # a class is listed under import paths up to this long, and where it is defined
 
 
@@ -50,7 +51,7 @@ class _Surface:
         if name in self.names:
             return PRESENT
         holder, _, last = name.rpartition(".")
-        listed = is_a_module or (holder in self.lazy and "(" not in name)
+        listed = is_a_module or (holder in self.lazy and "(" not in name and not MADE_UP.fullmatch(name))
         if listed and holder in self.words and last not in self.words[holder]:  # so it is no alias either
             return MISSING
         return MISSING if (name.partition("(")[0] + "(" if "(" in name else holder) in self.closed else UNSEEN
@@ -129,7 +130,8 @@ def _unpack(release: Release, wanted: NamedFiles, folder: Path) -> dict[str, boo
     """Returns every module that the release has, and whether it was written to the folder."""
     file, tops, modules = best_file(release), {pattern.partition("/")[0] for pattern in wanted.files}, {}
     assert file is not None
-    with opened(file, whole=any(pattern.count("/") == 1 and "*" in pattern for pattern in wanted.files)) as archive:
+    whole = "transformers" in tops or any(re.fullmatch(r"\w+/\*.py", pattern) for pattern in wanted.files)
+    with opened(file, whole=whole) as archive:
         for name in archive.names:
             shape = re.fullmatch(r"((\w+)(/\w+)*?)(/__init__)?(\.py|(\.[\w-]+)?\.so)", name)
             if not shape or shape[2] not in tops:
@@ -140,8 +142,7 @@ def _unpack(release: Release, wanted: NamedFiles, folder: Path) -> dict[str, boo
             )
             if name.endswith(".py") and any(fnmatch.fnmatchcase(name, pattern) for pattern in wanted.files):
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                # With that line, griffe would take the package for a namespace, and pass over its __init__.py.
-                (folder / name).write_bytes(re.sub(rb"\S*declare_namespace\(__name__\)", b"pass", archive.read(name)))
+                (folder / name).write_bytes(_plainly(archive, name))
                 modules[".".join(parts)] = True
             elif name.endswith(".so") and len(parts) == 2:  # or griffe would take its name for an alias of itself
                 (folder / parts[0]).mkdir(parents=True, exist_ok=True)
@@ -149,6 +150,19 @@ def _unpack(release: Release, wanted: NamedFiles, folder: Path) -> dict[str, boo
     for inner in filter(Path.is_dir, list(folder.rglob("*"))):
         (inner / "__init__.py").touch()
     return modules
+
+
+def _plainly(archive: SourceArchive, name: str) -> bytes:
+    """A module's source, without what hides its names from griffe."""
+    # With the first, griffe takes a package for a namespace. The second only repeats names, for a missing backend.
+    source = re.sub(rb"\S*declare_namespace\(__name__\)|from \S+\.dumm\w+ import \*", b"pass", archive.read(name))
+    if b"from .models import *" not in source or b"define_import_structure(" not in source:
+        return source
+    # Transformers offers at its top whatever the files of its models export.
+    models = (each for each in archive.names if each.startswith(name.replace("__init__.py", "models/")))
+    lists = (found for each in models for found in _EXPORTS.findall(archive.read(each)))
+    exported = sorted({word for each in lists for word in re.findall(rb"[\"'](\w+)[\"']", each)})
+    return source.replace(b"from .models import *", b"from .models import " + b", ".join(exported))
 
 
 def _read(folder: Path, modules: dict[str, bool]) -> _Surface:

@@ -13,7 +13,10 @@ from torchmatrix.readers.pasted_text import read_text
 from torchmatrix.readers.recognise import read_into
 from torchmatrix.readers.stack import applies
 
-_OF_A_TORCH_BUILD = re.compile(r"nvidia-.*-cu\d+|(pytorch-)?triton(-rocm)?")  # torch brings those that fit it
+_OF_A_TORCH_BUILD = re.compile(  # torch brings those that fit it. From CUDA 13, most of NVIDIA's have no suffix
+    r"nvidia-(.*-cu\d+|cuda-(cupti|nvrtc|runtime)|cu(blas|fft|file|rand|solver|sparse)|nv(jitlink|tx))"
+    r"|cuda-(toolkit|bindings)|(pytorch-)?triton(-rocm)?"
+)
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,30 @@ def test_a_line_that_pip_may_well_install_does_not(ask, lines):
     assert check(ask, TORCH + lines).verdict == "works"
 
 
+@pytest.mark.parametrize(("links", "verdict"), [("", "unknown"), ("-f https://data.example.com/whl.html", "works")])
+def test_a_build_of_another_package_needs_an_index(ask, links, verdict):
+    assert check(ask, f"{TORCH}torch-scatter==2.1.2+pt25cu121\n{links}").verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("name", "pin", "words"),
+    [
+        ("transformers.ViTFeatureExtractor", "transformers==5.1.0", "was removed in transformers 5.0"),
+        ("transformers.ViTFeatureExtractor", "transformers==4.57.6", ""),
+        ("transformers.Qwen3ForCausalLM", "transformers==4.48.3", "needs transformers 4.51"),
+        ("transformers.AutoModelForNothing", "transformers==5.1.0", "No release of transformers has"),
+        ("transformers.BertTokenizerFast", "transformers==5.1.0", ""),  # which makes it up when asked
+        ("diffusers.FluxPipeline", "diffusers==0.29.2", "needs diffusers 0.30"),
+        ("torchaudio.set_audio_backend", "torchaudio==2.9.1", "was removed in torchaudio 2.9"),
+    ],
+)
+def test_the_names_that_a_package_loads_late_are_known(ask, name, pin, words):
+    ask.write("train.py", "from {} import {}".format(*name.split(".")))
+    titles = [each["title"] for each in check(ask, f"torch==2.9.1\n{pin}", "--source", "train.py").problems]
+
+    assert [words in title for title in titles] == [True] * bool(words), titles
+
+
 def test_a_freeze_is_held_against_pypi_only_where_it_is_kept_as_requirements(ask):
     assert [check(ask, FROZEN, name=name).verdict for name in ("requirements-gpu.txt", "freeze.txt")] == [
         "broken",

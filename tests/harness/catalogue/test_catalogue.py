@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchmatrix.catalogue.hazards import load_hazards
-from torchmatrix.catalogue.names import load_names
+from torchmatrix.catalogue.names import NameIndex, load_names
 from torchmatrix.catalogue.probes import load_probes, mispredicted
 from torchmatrix.catalogue.register import BuildError, load_register
 from torchmatrix.catalogue.releases import Catalogue, Metadata, load_catalogue
@@ -22,6 +22,7 @@ from torchmatrix.matrix.ranges import admits
 from toy_index import ToyIndex
 from toy_project import PYTHON
 
+MATRIX = load_matrix()
 NAMES, VERSIONS = "abc", ("1", "2", "3")
 RANGES = st.sampled_from(["", "<2", "<3", ">1", ">2", "==2", "!=2"])
 
@@ -109,6 +110,26 @@ def test_a_refresh_reads_requirements_and_names_from_a_real_index(toy, monkeypat
     assert (history.removed_in("1.3.0"), history.added_after("1.3.0")) == ("1.3", "1.4")
     assert load_names(settings).never_seen("lightning.triple").lacks("1.4.0")
     assert not load_names(settings).never_seen("lightning.double")
+
+
+def test_a_refresh_finds_the_names_that_only_the_models_files_list(tmp_path, monkeypatch):
+    index = ToyIndex(tmp_path)
+    top = "from .utils.dummy_objects import *\nfrom .models import *\n"
+    top += "sys.modules[__name__] = _LazyModule(define_import_structure('models'))"
+    for version, names in (("1.0", "'Kept',\n'Gone', 'GoneTokenizer'"), ("2.0", "'Kept'")):
+        files = {"transformers/__init__.py": top, "transformers/models/a/modeling.py": f"__all__ = [{names}]"}
+        index.add("transformers", version, files)
+    monkeypatch.setenv("UV_DEFAULT_INDEX", index.url)
+    monkeypatch.setenv("TORCHMATRIX_REQUIREMENTS", str(tmp_path))
+    (tmp_path / "catalogue").mkdir()
+    settings = CatalogueSettings(names={"transformers": NamedFiles("1", ("transformers/__init__.py",))})
+
+    refresh_names(MATRIX, settings, NameIndex({}, settings), print)
+
+    index.server.shutdown()
+    names = load_names(settings)
+    assert [names.history(f"transformers.{name}").marks for name in ("Gone", "GoneTokenizer")] == ["+-", "+?"]
+    assert [bool(names.never_seen(f"transformers.{name}")) for name in ("Kept", "Other")] == [False, True]
 
 
 def test_the_register_builds_only_what_it_is_told_to(tmp_path, monkeypatch):

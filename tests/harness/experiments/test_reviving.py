@@ -81,6 +81,9 @@ RELEASES = {
     ("dozing", "2.0"): (NOW, "raise ImportError('dozing is too new')", []),
     ("tokenizers", "0.20.0"): (THEN, "", []),
     ("temporal", "1.0"): (THEN, "import torch_scatter", ["torch-scatter"]),
+    ("cython", "3.0"): (THEN, "", []),
+    ("atlas", "1.0"): (THEN, "", []),
+    ("atlas", "2.0"): (THEN, "Map = 1", ["paint>=3"]),
     ("hopeless", "1.0"): (THEN, "import os; os.abort()", []),
 }
 
@@ -104,6 +107,9 @@ def dated_index(tmp_path_factory):
     index.add_source("torch-scatter", "1.0", "import torch")
     for version in ("1.0", "2.0"):
         index.add_source("unsound", version, "import time; time.sleep(2); raise SystemExit('no')", static=True)
+    index.add_source("vocoder", "1.0", "import numpy, cython")
+    index.add("torchvision", "0.15.0", {"torchvision/__init__.py": ""}, ["torch==2.0.0+cu102"])
+    index.add("torchvision", "0.15.1", {"torchvision/__init__.py": ""}, ["torch==2.0.0"])
     index.add_source("scatter", "1.0", "import torch")
     index.add_source("flashy", "1.0", "import os, torch\nos.stat(os.environ['CUDA_HOME'] + '/bin/nvcc')")
     for (name, version), (day, *_) in RELEASES.items():
@@ -342,6 +348,30 @@ def test_a_package_that_requires_one_that_builds_with_torch_comes_last_too(insta
     mend = install(" ".join(["torch==2.0.0", "temporal", *more]), "import torch, temporal")["mend"]
 
     assert (mend["removes"], mend["leaves"], mend["basis"]) == (["temporal", *more], [], "measured")
+
+
+@pytest.mark.weekly
+def test_a_build_gets_the_tools_that_it_imports_and_does_not_declare(install):
+    mend = install("torch==2.0.0 vocoder", "import torch, vocoder")["mend"]
+
+    assert (mend["leaves"], mend["basis"]) == ([], "measured")
+    assert re.search("cython numpy && .* --no-build-isolation vocoder$", mend["command"])
+
+
+@pytest.mark.weekly
+@pytest.mark.parametrize(("use", "is_whole"), [("atlas.__name__", True), ("atlas.Map()", False)])
+def test_a_release_that_the_file_ruled_out_must_have_the_names_that_the_source_uses(install, use, is_whole):
+    mend = install("torch==2.0.0 atlas>=2", f"import torch, atlas\n{use}")["mend"]
+
+    assert (mend["changes"], not mend["leaves"]) == (["atlas"], is_whole)
+
+
+@pytest.mark.weekly
+def test_a_fault_of_the_build_that_stands_in_is_not_the_files(install):
+    answer = install("torch==2.0.0+cu118 torchvision==0.15.0+cu118", "import torch, torchvision")
+
+    assert (answer["verdict"], answer["problems"]) == ("unknown", [])
+    assert "Another release stood in for torchvision, whose build" in answer["doubts"][0]
 
 
 @pytest.mark.weekly

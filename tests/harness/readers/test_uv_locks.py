@@ -82,6 +82,14 @@ def test_an_extra_chooses_the_torch_and_one_with_a_library_is_read_unasked(proje
     )
 
 
+def test_the_packages_of_a_torch_build_are_left_to_torch(tmp_path):
+    kept = ["torch==2.11.0", "nvidia-ml-py==13.0"]
+    of_the_build = ["cuda-toolkit==12.8.1", "cuda-bindings==12.9", "nvidia-cublas==13.1", "nvidia-nccl-cu12==2.28"]
+    (tmp_path / "requirements.txt").write_text("\n".join([*kept, *of_the_build]))
+
+    assert read_whole_list(tmp_path / "requirements.txt").requirements("3.12") == kept
+
+
 def test_a_side_of_compare_has_every_extra_but_one_torch(project):
     names = [Requirement(each).name for each in read_whole_list(project / "uv.lock").requirements("3.12")]
 

@@ -12,14 +12,21 @@ from pathlib import Path
 
 from torchmatrix.base import paths
 from torchmatrix.base.errors import MachineFault, Uninstallable
-from torchmatrix.catalogue.releases import marker_holds
+from torchmatrix.catalogue.releases import load_catalogue, marker_holds
 from torchmatrix.environments.building import BUILD_CONSTRAINTS
 from torchmatrix.environments.installer import is_of_a_build
 from torchmatrix.environments.layers import build_beside, install_missing, inventory_of
 from torchmatrix.experiments.additions import name_of
 from torchmatrix.experiments.installations import Installation, installed
 from torchmatrix.experiments.reviving.plans import InstallPlan
-from torchmatrix.experiments.reviving.steps import INSTALL, TriedStep, imports_of, missing_module, training_steps
+from torchmatrix.experiments.reviving.steps import (
+    INSTALL,
+    TriedStep,
+    imports_of,
+    missing_module,
+    training_steps,
+    uses_of,
+)
 from torchmatrix.machine.blame import is_machine_fault
 from torchmatrix.matrix.cell import Cell
 from torchmatrix.matrix.locks import Lock
@@ -112,6 +119,8 @@ class Attempter:
             code = dataclasses.replace(code, layers=(*code.layers, *layers))
             contents = inventory_of(python, code.layers)
             imports, absent = imports_of(self._source, map(name_of, plan.lines), contents)
+            strangers = (name for name in plan.replaced if name not in load_catalogue().names)
+            imports = list(dict.fromkeys([*imports, *uses_of(self._source, strangers, contents)]))
             job = CommandJob((), users_code=code, timeout=_SECONDS)
             errors = self._run(python, job, [*imports, *training_steps(session.matrix, contents.versions, imports)])
             stack = read_environment(session.matrix, python.parent.parent)

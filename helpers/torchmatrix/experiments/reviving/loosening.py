@@ -15,6 +15,7 @@ from torchmatrix.experiments.reviving.steps import INSTALL
 
 # In uv's complaint, the culprit first. It gives no range where all versions are alike.
 _NAMED = re.compile(r"`([\w.-]+)[=`]|([\w.-]+)(?:\[[^\]]*\])?[=<>]=?\d|(?:all versions of|you require) ([\w.-]*\w)")
+_IMPORTED_BY_BUILDS = {"cython", "numpy", "pybind11"}  # and often not declared
 
 
 def built_otherwise(failed: Attempt) -> InstallPlan | None:
@@ -24,8 +25,11 @@ def built_otherwise(failed: Attempt) -> InstallPlan | None:
         return dataclasses.replace(plan, old_build_tools=True)
     # What requires such a package comes last too, or pip would build that one for it.
     culprit = next((each for each in _culprits(failed) if each not in plan.built_last), None) if missing else None
-    if culprit and missing[-1] in {"torch", "pip", *map(name_of, plan.lines)}:
-        return dataclasses.replace(plan, built_last=plan.built_last | {culprit})
+    tools = {each.lower() for each in missing[-1:]} & _IMPORTED_BY_BUILDS
+    if culprit and (tools or missing[-1] in {"torch", "pip", *map(name_of, plan.lines)}):
+        return dataclasses.replace(plan, built_last=plan.built_last | {culprit}, builds_need=plan.builds_need | tools)
+    if plan.built_last and tools - plan.builds_need:  # it was one of the last builds that failed
+        return dataclasses.replace(plan, builds_need=plan.builds_need | tools)
     return None
 
 

@@ -39,6 +39,7 @@ class InstallPlan:
     pins: tuple[str, ...] = ()  # added requirements. Each replaces a line that rules it out
     changed: Mapping[str, str] = field(default_factory=dict)  # what replaces a package's own lines. Empty for nothing
     built_last: frozenset[str] = frozenset()  # the packages that are built afterwards, with the others in sight
+    builds_need: frozenset[str] = frozenset()  # what they import, and the file may lack
     old_build_tools: bool = False  # source archives are built with a setuptools that has pkg_resources
 
     @cached_property
@@ -65,7 +66,8 @@ class InstallPlan:
     def build_tools(self) -> list[str]:
         """What the packages that are built last need beside them, and the file does not name."""
         named = {*map(name_of, (*self.lines, *self.pins))}
-        return [each for each in _BUILD_TOOLS if self.last_lines and name_of(each) not in named]
+        tools = (*_BUILD_TOOLS, *sorted(self.builds_need))
+        return [each for each in tools if self.last_lines and name_of(each) not in named]
 
     def with_pins(self, pins: Sequence[str]) -> InstallPlan:
         """In place of earlier ones for the same packages."""

@@ -89,8 +89,20 @@ class _Revival:
             if not attempt.plan.built_last < other.built_last <= self._whole.listing.built_in_place:
                 break
             attempt = self._attempter.attempt(other)
-        old_pip = self._forecaster.installer.has_an_old_pip(python)
-        return _as_an_old_pip_would(self._attempter, attempt) if old_pip else attempt
+        old_pip, complaint = self._forecaster.installer.has_an_old_pip(python), attempt.failures.get(INSTALL, "")
+        if old_pip and (refused := re.search(r"(\S+) has invalid metadata", complaint)):
+            return self._with_a_neighbour(attempt, f"{refused[1]}, whose metadata the file's pip takes and uv refuses")
+        unusable = re.search(r"([\w.-]+)\S* depends on torch==\S+\+", complaint)
+        if unusable and self._whole.torch_build(python):
+            return self._with_a_neighbour(attempt, f"{unusable[1]}, whose build on PyPI cannot be installed")
+        return attempt
+
+    def _with_a_neighbour(self, failed: Attempt, release: str) -> Attempt:
+        """Where only the trial's way of installing refuses a release. That is no fault of the file."""
+        if not (plan := loosened(failed)):
+            return failed
+        doubt = f"Another release stood in for {release}."
+        return self._attempter.attempt(dataclasses.replace(plan, left_out=[*plan.left_out, doubt]))
 
     def _plan(self, python: str) -> InstallPlan:
         if python not in self._plans:
@@ -146,12 +158,3 @@ class _Revival:
             answer = dataclasses.replace(answer, basis=Basis.EXPECTED)
             mend = mend and dataclasses.replace(mend, basis=Basis.EXPECTED)
         return dataclasses.replace(answer, mend=mend, notes=(*notes, *answer.notes))
-
-
-def _as_an_old_pip_would(attempter: Attempter, attempt: Attempt) -> Attempt:
-    """It takes metadata that uv refuses. That is no fault of the file, so a neighbouring release is tried."""
-    refused = re.search(r"(\S+) has invalid metadata", attempt.failures.get(INSTALL, ""))
-    if not refused or not (plan := loosened(attempt)):
-        return attempt
-    doubt = f"Another release stood in for {refused[1]}, whose metadata the file's pip takes and uv refuses."
-    return attempter.attempt(dataclasses.replace(plan, left_out=[*plan.left_out, doubt]))

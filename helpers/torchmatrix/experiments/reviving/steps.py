@@ -65,7 +65,16 @@ def imports_of(
     tops = {name.partition(".")[0] for name in names} - {name.partition(".")[0] for name in there}
     elsewhere = {name: part for name in there if (part := _lacking_part(name, Path(contents.prefix)))}
     steps = [_import_of(name) for name in there if name not in elsewhere]
-    return steps, sorted({*tops, *elsewhere.values()} - contents.standard)
+    own_files = source.path_parts if source else set()  # a script may put any of its folders on the path
+    return steps, sorted({*tops, *elsewhere.values()} - contents.standard - own_files)
+
+
+def uses_of(source: Facts | None, packages: Iterable[str], contents: CellContents) -> list[TriedStep]:
+    """Such as `scgen.SCGEN` after `import scgen`. A release that the file ruled out may import, and lack them."""
+    modules = {module for name in packages for module in contents.modules.get(name, ())}
+    sure = (each.name for each in source.mentions if not each.guarded) if source else ()
+    names = {found[0] for name in sure if (found := re.match(r"(\w+)\.\w+", name)) and found[1] in modules}
+    return [_import_of(name) for name in sorted(names)]
 
 
 def _lacking_part(name: str, environment: Path) -> str:
