@@ -62,7 +62,8 @@ class Availability:
         self._catalogued, self._by_pip_alone = catalogued, listing.kind != CONDA_ENVIRONMENT
         others = (each for each in lines if each.name not in subjects and not each.name.startswith(elsewhere))
         of_pypi = [each for each in others if not (each.from_source or each.fault)]
-        self._of_a_build = [each for each in of_pypi if each.build and each.name not in catalogued]
+        by_name = (each for each in of_pypi if each.where not in listing.archive_lines)
+        self._of_a_build = [each for each in by_name if each.build and each.name not in catalogued]
         self._lines = [
             (each, _taken_for(each, register.releases(each.name)))
             for each in of_pypi

@@ -75,6 +75,7 @@ class Listing:
     takes_extras: bool = False  # though it is no project file
     of_conda: Collection[str] | None = None  # the only ones of conda's packages that are kept. None for all
     links: list[str] = field(default_factory=list)  # requirements that name a folder, a file or a repository
+    archive_lines: set[str] = field(default_factory=set)  # where a wheel's or an archive's name gave the version
     indexes: list[str] = field(default_factory=list)  # and folders of wheels, that a requirements file names
     tools_indexes: list[str] = field(default_factory=list)  # that a project's tables or a command name
     minor_names: Collection[str] = ()  # their entries are kept too, and a fault in one is only noted

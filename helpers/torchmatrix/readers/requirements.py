@@ -136,6 +136,7 @@ class RequirementsReader:
                 read_spec(self._listing, f"{archive[1]}=={archive[2]}", where)
             else:
                 self._listing.add_exact(index_name(archive[1]), archive[2], where, marker)
+                self._listing.archive_lines.add(where)
             return
         egg = re.search(rf"egg=({NAME})", fragment)
         repository = re.match(rf"git\+.*?/({NAME}?)(?:\.git)?/?(?:@[^:]*)?$", address[:500])

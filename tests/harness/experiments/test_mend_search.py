@@ -34,6 +34,9 @@ class MovedOn:
     def resolved(self, plan, day):
         return self.then
 
+    def with_a_wheel(self, pins, python):
+        return pins
+
     def attempt(self, plan):
         self.tried.add(frozenset(plan.pins))
         versions = {name: "1" if f"{name}==1" in plan.pins else "2" for name in self.then}

@@ -110,12 +110,14 @@ def dated_index(tmp_path_factory):
     index.add_source("vocoder", "1.0", "import numpy, cython")
     index.add("torchvision", "0.15.0", {"torchvision/__init__.py": ""}, ["torch==2.0.0+cu102"])
     index.add("torchvision", "0.15.1", {"torchvision/__init__.py": ""}, ["torch==2.0.0"])
+    for version in ("1.0", "2.0"):
+        index.add_source("slow", version, "", static=True)
     index.add_source("scatter", "1.0", "import torch")
     index.add_source("flashy", "1.0", "import os, torch\nos.stat(os.environ['CUDA_HOME'] + '/bin/nvcc')")
-    for (name, version), (day, *_) in RELEASES.items():
+    for (name, version), (day, *_) in (RELEASES | {("slow", "1.0"): [THEN], ("slow", "2.0"): [NOW]}).items():
         page = index.folder / name / "index.html"
         page.write_text(
-            re.sub(rf'(?=href="{name}-{version}-)', f'data-upload-time="{day}T00:00:00Z" ', page.read_text())
+            re.sub(rf'(?=href="{name}-{version}(-|.tar))', f'data-upload-time="{day}T00:00:00Z" ', page.read_text())
         )
     yield index
     index.server.shutdown()
@@ -372,6 +374,16 @@ def test_a_fault_of_the_build_that_stands_in_is_not_the_files(install):
 
     assert (answer["verdict"], answer["problems"]) == ("unknown", [])
     assert "Another release stood in for torchvision, whose build" in answer["doubts"][0]
+
+
+@pytest.mark.weekly
+def test_going_back_to_a_day_builds_no_package_that_the_error_does_not_name(install, dated_index):
+    dated_index.sent.clear()
+
+    answer = install("torch==2.0.0 subtle==1.0 slow", "import subtle")
+
+    assert answer["mend"]["changes"] == ["quiet==1.0"]
+    assert sum("slow-1.0" in path for path in dated_index.sent) == 1  # for its metadata
 
 
 @pytest.mark.weekly

@@ -14,10 +14,12 @@ from torchmatrix.base import paths
 from torchmatrix.base.errors import MachineFault, Uninstallable
 from torchmatrix.catalogue.releases import load_catalogue, marker_holds
 from torchmatrix.environments.building import BUILD_CONSTRAINTS
+from torchmatrix.environments.cataloguing import described
 from torchmatrix.environments.installer import is_of_a_build
 from torchmatrix.environments.layers import build_beside, install_missing, inventory_of
 from torchmatrix.experiments.additions import name_of
 from torchmatrix.experiments.installations import Installation, installed
+from torchmatrix.experiments.reviving.asking import ask_the_index
 from torchmatrix.experiments.reviving.plans import InstallPlan
 from torchmatrix.experiments.reviving.steps import (
     INSTALL,
@@ -86,6 +88,10 @@ class Attempter:
             if isinstance(error, MachineFault) and not is_of_a_build(str(error)):
                 raise
             return {}
+
+    def with_a_wheel(self, pins: Sequence[str], python: str) -> list[str]:
+        releases = ask_the_index(pins).releases
+        return [pin for pin in pins if any(described(each).has_wheel(python) for each in releases.get(pin, ()))]
 
     def attempt(self, plan: InstallPlan) -> Attempt:
         if plan.refusal:

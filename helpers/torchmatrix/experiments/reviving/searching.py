@@ -118,8 +118,9 @@ class Search:
         for day in self._days if self._may_have_worked(current) else ():
             changed = self._changed_since(day, current)
             yield from ((line, [pin]) for line, e in errors.items() for pin in pins_as_then(e, current, changed))
-            if current.failures and changed:
-                yield "", list(changed.values())
+            # Building another release of dlib or the like takes minutes, so only an error's suspects get that.
+            if current.failures and (every := self._attempter.with_a_wheel([*changed.values()], plan.python)):
+                yield "", every
         raised = {line: error for line, error in errors.items() if line in map(last_line, current.failures.values())}
         yield from ((line, pins) for line, error in raised.items() for pins in self._judge.pins_for(error, current))
         yield from (("", pins) for pins in mends if pins not in adding)
