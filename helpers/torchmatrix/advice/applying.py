@@ -115,7 +115,7 @@ class SourceJudge:
             root = history.name.partition(".")[0]
             names = (root.replace("_", "-"), *names_of(history.package))
             package = next((name for name in names if versions.get(name, ABSENT) != ABSENT), "")
-            if package and root not in self.facts.own_modules:
+            if package and not self.facts.hides(root, place):
                 used[package].append(history)
                 if history.lacks(versions[package]):
                     places[loss := loss_of(history, package, versions[package])][place] = None

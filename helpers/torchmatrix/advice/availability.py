@@ -11,10 +11,9 @@ from torchmatrix.catalogue.register import AlikeReleases, BuildError, load_regis
 from torchmatrix.catalogue.releases import version_of
 from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.judge.verdicts import Flaw
-from torchmatrix.readers.listing import CONDA_ENVIRONMENT, PROJECT, REQUIREMENTS, Entry
+from torchmatrix.readers.listing import CONDA_ENVIRONMENT, OF_PYTORCHS_INDEX, PROJECT, REQUIREMENTS, Entry
 from torchmatrix.readers.stack import Stack, surely_applies
 
-_ON_PYTORCHS_INDEX = ("torch", "pytorch-triton", "triton", "nvidia-", "xformers")
 _WITH_AN_OLD_SETUPTOOLS = ("3.6", "3.7", "3.8")  # no release that has dropped pkg_resources runs on them
 _MOST_PLACES = 200
 # What happens, why, and the way round it.
@@ -55,8 +54,9 @@ class Availability:
         for_pip = listing.kind in (REQUIREMENTS, PROJECT, CONDA_ENVIRONMENT) or listing.is_kept_for_pip
         lines = [each for each in listing.entries if for_pip and not each.by_conda and not each.constraint]
         elsewhere: tuple[str, ...] = ("",) if listing.names_another_index else ()
-        elsewhere += _ON_PYTORCHS_INDEX if "pytorch" in "".join((*listing.indexes, *listing.tools_indexes)) else ()
+        elsewhere += OF_PYTORCHS_INDEX if "pytorch" in "".join((*listing.indexes, *listing.tools_indexes)) else ()
         self._garbled, self._built_in_place = listing.unreadable_to_pip, listing.built_in_place
+        self._of_the_index = listing.index_doubts
         amid_prose = listing.garbled and not listing.is_kept_for_pip  # it may quote the line that pip refused
         self._faulty = [each for each in lines if each.fault and not amid_prose]
         self._catalogued, self._by_pip_alone = catalogued, listing.kind != CONDA_ENVIRONMENT
@@ -98,6 +98,7 @@ class Availability:
                 yield _flaw(title.format(_named(unbuilt)), cause, workaround, unbuilt)
 
     def doubts(self, python: str) -> Iterator[str]:
+        yield from self._of_the_index
         if of_a_build := [each for each in self._of_a_build if surely_applies(each, python)]:
             yield f"{_named(of_a_build)} names a build, which PyPI never has, and the file names no other index."
         if compiled := self._to_compile(python):

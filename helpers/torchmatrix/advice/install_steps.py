@@ -15,7 +15,7 @@ from packaging.version import Version
 from torchmatrix.catalogue import builds
 from torchmatrix.catalogue.releases import Catalogue, Metadata
 from torchmatrix.catalogue.resolving import Order, Resolution, resolve
-from torchmatrix.matrix.ranges import admits
+from torchmatrix.matrix.ranges import admits, overlaps, series
 from torchmatrix.readers.listing import Entry, InstallStep
 
 
@@ -41,7 +41,9 @@ def take_steps(catalogue: Catalogue, order: Order, steps: Mapping[int, AskedStep
     for number, step in steps.items():
         upgraded = step.wanted if step.options.upgrades else ()
         kept = {name: each.version for name, each in picks.items() if name not in upgraded}
-        limits = {**order.constraints, "torch": _limit_on_torch(catalogue, step, order.constraints.get("torch", ""))}
+        limits = dict(order.constraints)
+        for name, limit in _limits_of_its_index(catalogue, step).items():
+            limits[name] = ",".join(filter(None, [limits.get(name), limit]))
         done = resolve(
             catalogue, dataclasses.replace(order, wanted=step.wanted, constraints=limits, installed=kept), python
         )
@@ -66,10 +68,15 @@ def build_of(entries: Sequence[Entry], options: InstallStep, version: str, torch
     return options.build if options.only_that_index or builds.is_on_index(options.build, torch) else ""
 
 
-def _limit_on_torch(catalogue: Catalogue, step: AskedStep, limit: str) -> str:
-    """An index of PyTorch's own ends at some release. If it has none that is wanted, another place says so."""
+def _limits_of_its_index(catalogue: Catalogue, step: AskedStep) -> dict[str, str]:
+    """An index of PyTorch's own ends at some release. If it has none that is wanted, another place says so.
+
+    torchaudio ends with the same series. Its later releases declare no torch, so nothing else holds them back.
+    """
     releases = catalogue.releases("torch") if step.options.only_that_index else ()
     offered = [each.version for each in releases if builds.is_on_index(step.options.build, each.version)]
     if not any(admits(step.wanted.get("torch", ""), each) for each in offered):
-        return limit
-    return ",".join(filter(None, [limit, f">={offered[0]},<={offered[-1]}"]))
+        return {}
+    major, minor = series(offered[-1])
+    limits = {"torch": f">={offered[0]},<={offered[-1]}", "torchaudio": f"<{major}.{minor + 1}"}
+    return {name: limit for name, limit in limits.items() if overlaps(step.wanted.get(name, ""), limit)}

@@ -13,12 +13,15 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from torchmatrix.base.errors import BadInput, did_you_mean
+from torchmatrix.base.wording import first_few
 from torchmatrix.catalogue import builds
 
 NAME = r"[a-z0-9][a-z0-9._-]*"
 FROZEN, LOCK, PROJECT, REPORT = "a frozen list", "a lock", "a project file", "an environment report"  # some kinds
 DOCKERFILE, INSTALL_LOG = "a Dockerfile", "an installer's output"
 REQUIREMENTS, CONDA_ENVIRONMENT = "a requirements file", "a conda environment"
+OF_PYTORCHS_INDEX = ("torch", "pytorch-triton", "triton", "nvidia-", "xformers")  # how their names begin
+_BESIDE_TORCH = ("numpy", "pillow", "setuptools")  # that index has copies of what its own packages require
 LONGEST_MARKER = 20_000
 LOOSE_LIMIT = "since 24.1, pip takes .* and a part such as +cu118 only after == or !="
 
@@ -51,10 +54,15 @@ class InstallStep:
     upgrades: bool = False
     no_deps: bool = False
     overridden: frozenset[str] = frozenset()  # the packages whose lines hold, whatever others require of them
+    has_another_index: bool = False  # than PyTorch's
 
     def take_index(self, option: str, address: str) -> None:
         if found := re.search(rf"download\.pytorch\.org/whl/(?:\w+/)?({builds.NAME})\b", address.lower()):
-            self.build, self.only_that_index = found[1], option in ("-i", "--index-url", "--default-index")
+            self.build = found[1]
+            self.only_that_index |= option in ("-i", "--index-url", "--default-index")
+        else:
+            self.has_another_index |= option in ("--extra-index-url", "--index")
+        self.only_that_index &= not self.has_another_index
 
 
 @dataclass
@@ -104,6 +112,19 @@ class Listing:
         """Than PyPI, and PyTorch's own."""
         usual = re.compile(r"[/.](pytorch|pypi|pypi\.python)\.org\b")
         return not all(map(usual.search, (*self.indexes, *self.tools_indexes)))
+
+    @property
+    def index_doubts(self) -> list[str]:
+        """Where a requirements file asks PyTorch's index alone for what that may not have."""
+        alone = self.steps[0].only_that_index and len({*self.indexes}) == 1 and self.kind in (REQUIREMENTS, FROZEN)
+        others = sorted(
+            name for name in self.seen if alone and not name.startswith((*OF_PYTORCHS_INDEX, *_BESIDE_TORCH))
+        )
+        said = (
+            f"With that --index-url, pip looks for {first_few(others)} only on PyTorch's index, which has few of "
+            "PyPI's packages. Write --extra-index-url, and pin torch's build."
+        )
+        return [said] if others else []
 
     @property
     def main_entries(self) -> list[Entry]:

@@ -149,6 +149,10 @@ def test_recommend_names_the_build_that_the_gpu_needs(ask):
     [
         (f"--index-url={INDEX}/cu118 torch", "2.7.1", "cu118"),
         (f"-i{INDEX}/cu124 torch<2.9 torchvision", "2.6.0", "cu124"),
+        (f"--index-url={INDEX}/cu121 torch torchvision torchaudio numpy", "2.5.1", "cu121"),
+        (f"--index-url={INDEX}/cu118 torch==2.4.1 torchaudio", "2.4.1", "cu118"),
+        (f"--index-url={INDEX}/cu121 --extra-index-url=https://pypi.org/simple torch<2.9 six", "2.8.0", "cu128"),
+        (f"--extra-index-url=https://pypi.org/simple --index-url={INDEX}/cu121 torch<2.9 six", "2.8.0", "cu128"),
         (f"--extra-index-url={INDEX}/cu121 torch==2.4.1", "2.4.1", "cu121"),
         (f"--extra-index-url={INDEX}/cu121 torch<2.9", "2.8.0", "cu128"),  # PyPI's is newer, and wins
     ],
@@ -157,6 +161,12 @@ def test_an_index_decides_the_release_and_the_build(ask, lines, torch, build):
     answer = ask.check(lines)
 
     assert (answer.verdict, answer.assessed["torch"], answer.build) == ("works", torch, build)
+
+
+def test_pytorchs_index_alone_is_not_taken_to_have_all_of_pypi(ask):
+    answer = ask.check(f"--index-url={INDEX}/cu124 torch torchaudio numpy jiwer")
+
+    assert answer.verdict == "unknown" and "pip looks for jiwer only on PyTorch's index" in answer.doubts[0]
 
 
 def test_a_release_that_its_index_lacks_is_refused(ask):
@@ -190,7 +200,7 @@ def test_what_is_compiled_for_torch_keeps_to_its_build(ask, torch, other, change
         (["torch==2.4.1", "lightning==2.4.0"], "2.4.1", "works"),
         (["torch==2.4.1", "torchvision==0.20.1"], "2.5.1", "works"),
         (["torch==2.4.1 torchvision==0.19.1", "xformers==0.0.29.post1"], "2.5.1", "broken"),
-        ([f"torch --index-url {INDEX}/cu121", "lightning==2.4.0"], "2.5.1", "works"),
+        ([f"torch torchvision torchaudio --index-url {INDEX}/cu121", "lightning==2.4.0"], "2.5.1", "works"),
     ],
 )
 def test_a_dockerfiles_installs_happen_one_after_another(ask, installs, torch, verdict):

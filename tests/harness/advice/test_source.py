@@ -204,3 +204,22 @@ def test_the_sources_own_import_of_pkg_resources_needs_an_old_setuptools(ask, co
 )
 def test_a_name_that_left_its_module_has_left_the_package(ask, code, listed, verdict):
     assert ask.check(f"torch==2.5.1 numpy {listed}", "--source", ask.write("fit.py", code)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("own", "user", "verdict"),
+    [
+        ("exp/datasets.py", "exp/scores.py", "works"),
+        ("exp/datasets/__init__.py", "exp/tools/scores.py", "works"),
+        ("exp/datasets.py", "other/scores.py", "broken"),
+        ("exp/datasets.py", "exp/datasets.py", "broken"),
+        ("exp/datasets.py exp/__init__.py", "exp/scores.py", "broken"),
+    ],
+)
+def test_a_module_beside_a_script_hides_the_package_of_its_name(ask, tmp_path, own, user, verdict):
+    files = {**dict.fromkeys(own.split(), ""), "exp/train.py": "if __name__ == '__main__': pass"}
+    for name, text in {**files, user: "from datasets import load_metric"}.items():
+        (tmp_path / "code" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "code" / name).write_text(text)
+
+    assert ask.check("torch==2.5.1 numpy datasets==3.2.0", "--source", tmp_path / "code").verdict == verdict

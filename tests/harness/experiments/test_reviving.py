@@ -69,6 +69,7 @@ RELEASES = {
     ("rooted", "1.0"): (THEN, "open('.project-root')", []),
     ("first", "1.0"): (THEN, "", []),
     ("jealous", "1.0"): (THEN, "import os, sys\nif 'first' in sys.modules: os.abort()", []),
+    ("grumpy", "1.0"): (THEN, "import sys\nassert 'first' not in sys.modules", []),
     ("picky", "1.0"): (THEN, "", ["paint<2"]),
     ("modern", "1.0"): (THEN, "", ["hub"]),
     ("modern", "2.0"): (NOW, "import hub\nassert not hasattr(hub, 'download'), 'too old'", ["hub"]),
@@ -209,6 +210,12 @@ def test_what_never_worked_is_broken_and_gets_no_mend(install):
     answer = install("hopeless==1.0 torch==2.0.0")
 
     assert (answer["status"], answer["mend"]) == (1, None) and "import hopeless fails" in answer["problems"][0]["title"]
+
+
+def test_a_file_that_asks_pytorchs_index_for_everything_is_not_proved_by_pypi(install):
+    answer = install("--index-url=https://download.pytorch.org/whl/cu118 torch==2.0.0 paint")
+
+    assert answer["verdict"] == "unknown" and "looks for paint only on PyTorch's index" in answer["doubts"][0]
 
 
 def test_a_pin_that_the_index_lacks_gives_way_to_its_series_or_else_to_nothing(install):
@@ -467,7 +474,7 @@ def test_a_conflict_frees_a_pin_before_it_loses_a_package(install):
 
 @pytest.mark.weekly
 def test_the_order_and_the_folder_of_the_trials_imports_are_not_blamed_on_the_file(install):
-    answer = install("torch==2.0.0 first jealous rooted")
+    answer = install("torch==2.0.0 first grumpy jealous rooted")
 
     assert answer["problems"] == [] and [each.split("`")[1] for each in answer["doubts"]] == ["import rooted"]
 

@@ -75,6 +75,7 @@ class Attempter:
         self._made: list[Attempt] = []
         self._ran: dict[str, Attempt] = {}
         self._built: dict[str, tuple[Path, list[str]]] = {}
+        self._seen_alone = {""}  # the last lines of the errors that need no earlier import
 
     @property
     def installs(self) -> int:
@@ -181,7 +182,8 @@ class Attempter:
         return Path(tempfile.mkdtemp(dir=self._sandbox.work))
 
     def _run(self, python: Path, job: CommandJob, steps: Sequence[TriedStep]) -> dict[TriedStep, str]:
-        """The steps that failed. After one that ends the process, the rest run in another."""
+        """The steps that failed. An error counts once it has struck first in a process: two imports that no script
+        makes together may clash, as pip's and setuptools' do."""
         folder, errors = self._new_folder(), dict[str, str]()
         waiting = {step.title: step.code for step in steps}
         (folder / "empty").mkdir()
@@ -202,12 +204,11 @@ class Attempter:
             reached = dict(map(json.loads, said.read_text().splitlines()))
             if not reached or ended.blames_machine or ended.status is None:
                 raise MachineFault(f"The trial says nothing about the file: {ended.complaint}. Run it again.")
-            if len(reached) > 1:  # two imports that no script makes together may crash, so that one is tried alone
-                reached = {title: error for title, error in reached.items() if error is not None}
-            errors |= {
-                title: f"Crash: {ended.complaint}" if error is None else error for title, error in reached.items()
-            }
-            waiting = {title: code for title, code in waiting.items() if title not in reached}
+            first = next(iter(reached))
+            reached[first] = f"Crash: {ended.complaint}" if reached[first] is None else reached[first]
+            self._seen_alone.add(last_line(reached[first]))
+            errors |= {t: e for t, e in reached.items() if e is not None and last_line(e) in self._seen_alone}
+            waiting = {title: code for title, code in waiting.items() if title not in errors}
         return {step: errors[step.title] for step in steps if errors[step.title]}
 
 

@@ -58,8 +58,7 @@ def imports_of(
     if source is None:
         names = [module for name in listed for module in _main_modules(name, contents.modules.get(name, ()))]
     else:
-        sure, own = source.sure_imports(), source.own_modules
-        names = sorted({each.name for each in sure if not _is_the_projects(each, own, provided)})
+        names = sorted({each.name for each in source.sure_imports() if not _is_the_projects(each, source, provided)})
     # pkg_resources and distutils were always there once, so no file lists them.
     there = [name for name in names if name.partition(".")[0] in {*provided, "pkg_resources", "distutils"}]
     tops = {name.partition(".")[0] for name in names} - {name.partition(".")[0] for name in there}
@@ -95,11 +94,12 @@ def training_steps(matrix: Matrix, versions: Mapping[str, str], imports: Sequenc
             yield TriedStep(f"{TRAINING.title} with {name}", settings.probe_code(matrix, name))
 
 
-def _is_the_projects(imported: Mention, own_modules: Collection[str], provided: Collection[str]) -> bool:
+def _is_the_projects(imported: Mention, source: Facts, provided: Collection[str]) -> bool:
     """A module beside the importing file hides a package. A folder with no __init__.py only stands in for one."""
     top, file = imported.name.partition(".")[0], Path(imported.place.partition(":")[0])
-    hides = any((file.parent / each).is_file() for each in (f"{top}.py", f"{top}/__init__.py"))
-    return top in own_modules or hides or (top not in provided and any((each / top).is_dir() for each in file.parents))
+    is_beside = any((file.parent / each).is_file() for each in (f"{top}.py", f"{top}/__init__.py"))
+    stands_in = top not in provided and any((each / top).is_dir() for each in file.parents)
+    return source.hides(top, imported.place) or is_beside or stands_in
 
 
 def _import_of(name: str) -> TriedStep:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 _NO_TRAINING = re.compile(r"(^|/)(setup|docs?/(\w+/)?conf)\.py:")  # these run elsewhere, with other packages
 
@@ -64,9 +65,16 @@ class Facts:
     assignments: list[Assignment] = field(default_factory=list)
     bases: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of each class that the source defines
     own_modules: set[str] = field(default_factory=set)  # top-level ones, which hide a package of that name
+    beside_scripts: dict[str, set[str]] = field(default_factory=dict)  # the others that do, with their folders
     path_parts: set[str] = field(default_factory=set)  # the name of each of its folders and files, at any depth
     scripts: set[str] = field(default_factory=set)  # the files that can be run, by their `__main__`
     unread: list[str] = field(default_factory=list)  # each file that could not be read, with the cause
+
+    def hides(self, module: str, place: str) -> bool:
+        """Whether that top-level name is the project's own there. A script puts its folder first on the path."""
+        file = Path(place.rpartition(":")[0])
+        folders = self.beside_scripts.get(module, ())
+        return module in self.own_modules or (file.stem != module and any(map(file.is_relative_to, folders)))
 
     def sure_imports(self) -> list[Mention]:
         """Those that run whenever their file loads."""

@@ -33,10 +33,15 @@ def read_source(places: Sequence[Path]) -> Facts:
                 facts.unread.append(f"{file} ({cause})")
         folder = place if place.is_dir() else place.parent
         facts.path_parts |= {part for file in found for part in file.relative_to(folder).with_suffix("").parts}
-        packages = (*folder.glob("*/__init__.py"), *folder.glob("src/*/__init__.py"))
-        facts.own_modules |= {each.parent.name for each in packages}
-        facts.own_modules |= {each.stem for each in folder.glob("*.py")}
+        facts.own_modules |= {*_modules_in(folder), *(each.parent.name for each in folder.glob("src/*/__init__.py"))}
+    for folder in {Path(script).parent for script in facts.scripts}:
+        for module in () if (folder / "__init__.py").exists() else _modules_in(folder):
+            facts.beside_scripts.setdefault(module, set()).add(str(folder))
     return facts
+
+
+def _modules_in(folder: Path) -> set[str]:
+    return {each.parent.name for each in folder.glob("*/__init__.py")} | {each.stem for each in folder.glob("*.py")}
 
 
 def _read(file: Path, facts: Facts) -> str:
