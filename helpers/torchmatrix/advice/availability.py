@@ -56,7 +56,7 @@ class Availability:
         elsewhere: tuple[str, ...] = ("",) if listing.names_another_index else ()
         elsewhere += OF_PYTORCHS_INDEX if "pytorch" in "".join((*listing.indexes, *listing.tools_indexes)) else ()
         self._garbled, self._built_in_place = listing.unreadable_to_pip, listing.built_in_place
-        self._of_the_index = listing.index_doubts
+        self._of_the_index = [*listing.index_doubts()]
         amid_prose = listing.garbled and not listing.is_kept_for_pip  # it may quote the line that pip refused
         self._faulty = [each for each in lines if each.fault and not amid_prose]
         self._catalogued, self._by_pip_alone = catalogued, listing.kind != CONDA_ENVIRONMENT

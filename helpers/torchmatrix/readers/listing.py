@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -55,10 +55,11 @@ class InstallStep:
     no_deps: bool = False
     overridden: frozenset[str] = frozenset()  # the packages whose lines hold, whatever others require of them
     has_another_index: bool = False  # than PyTorch's
+    of_previews: bool = False  # PyTorch's index is one of nightlies or release candidates
 
     def take_index(self, option: str, address: str) -> None:
-        if found := re.search(rf"download\.pytorch\.org/whl/(?:\w+/)?({builds.NAME})\b", address.lower()):
-            self.build = found[1]
+        if found := re.search(rf"download\.pytorch\.org/whl/(\w+/)?({builds.NAME})\b", address.lower()):
+            self.build, self.of_previews = found[2], bool(found[1])
             self.only_that_index |= option in ("-i", "--index-url", "--default-index")
         else:
             self.has_another_index |= option in ("--extra-index-url", "--index")
@@ -113,18 +114,19 @@ class Listing:
         usual = re.compile(r"[/.](pytorch|pypi|pypi\.python)\.org\b")
         return not all(map(usual.search, (*self.indexes, *self.tools_indexes)))
 
-    @property
-    def index_doubts(self) -> list[str]:
-        """Where a requirements file asks PyTorch's index alone for what that may not have."""
+    def index_doubts(self) -> Iterator[str]:
+        """Where PyTorch's index is the only one, and what it holds is not known."""
+        for each in (each for each in self.entries if each.name == "torch" and "==" not in str(each.wanted)):
+            step = self.steps[each.step]
+            if step.only_that_index and (step.of_previews or not builds.is_known(step.build)):
+                yield f"{each.where} takes the newest torch of an index whose releases are not known. Pin torch."
         alone = self.steps[0].only_that_index and len({*self.indexes}) == 1 and self.kind in (REQUIREMENTS, FROZEN)
-        others = sorted(
-            name for name in self.seen if alone and not name.startswith((*OF_PYTORCHS_INDEX, *_BESIDE_TORCH))
-        )
-        said = (
-            f"With that --index-url, pip looks for {first_few(others)} only on PyTorch's index, which has few of "
-            "PyPI's packages. Write --extra-index-url, and pin torch's build."
-        )
-        return [said] if others else []
+        others = sorted(name for name in self.seen if not name.startswith((*OF_PYTORCHS_INDEX, *_BESIDE_TORCH)))
+        if alone and others:
+            yield (
+                f"With that --index-url, pip looks for {first_few(others)} only on PyTorch's index, which has few of "
+                "PyPI's packages. Write --extra-index-url, and pin torch's build."
+            )
 
     @property
     def main_entries(self) -> list[Entry]:

@@ -169,6 +169,17 @@ def test_pytorchs_index_alone_is_not_taken_to_have_all_of_pypi(ask):
     assert answer.verdict == "unknown" and "pip looks for jiwer only on PyTorch's index" in answer.doubts[0]
 
 
+@pytest.mark.parametrize(
+    ("index", "line", "is_known"),
+    [("rocm6.2", "torch", False), ("nightly/cu128", "torch>=2.7", False), ("rocm6.2", "torch==2.5.1", True)],
+)
+def test_pypis_newest_torch_does_not_answer_for_an_index_whose_releases_are_not_known(ask, index, line, is_known):
+    answer = ask.check(f"--index-url={INDEX}/{index} {line}")
+
+    assert answer.verdict == ("works" if is_known else "unknown")
+    assert is_known or "whose releases are not known" in answer.doubts[0]
+
+
 def test_a_release_that_its_index_lacks_is_refused(ask):
     answer = ask.check(f"--index-url={INDEX}/cu121 torch==2.6.0")
 

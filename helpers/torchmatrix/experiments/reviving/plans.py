@@ -117,7 +117,7 @@ def plan_for(session: Session, whole: WholeList, python: str, torch: str, old_pi
     """`torch` is the one that the file is expected to give."""
     linked = Additions(() if any(each.name == "torch" for each in whole.listing.entries) else ("torch",))
     notes = [f"Left out, as not on PyPI: {', '.join(whole.left_out)}."] if whole.left_out else []
-    notes += whole.listing.index_doubts
+    notes += whole.listing.index_doubts()
     reader, folder = AdditionsReader(session, lambda: Cell(python, torch)), whole.listing.folder
     for link in whole.links:
         if link.partition("[")[0].rstrip("/") == ".":  # the project itself, whose source is read instead
