@@ -82,6 +82,7 @@ RELEASES = {
     ("dozing", "2.0"): (NOW, "raise ImportError('dozing is too new')", []),
     ("tokenizers", "0.20.0"): (THEN, "", []),
     ("temporal", "1.0"): (THEN, "import torch_scatter", ["torch-scatter"]),
+    ("chords", "1.0"): (THEN, "import vocoder", ["vocoder"]),
     ("cython", "3.0"): (THEN, "", []),
     ("atlas", "1.0"): (THEN, "", []),
     ("atlas", "2.0"): (THEN, "Map = 1", ["paint>=3"]),
@@ -360,11 +361,12 @@ def test_a_package_that_requires_one_that_builds_with_torch_comes_last_too(insta
 
 
 @pytest.mark.weekly
-def test_a_build_gets_the_tools_that_it_imports_and_does_not_declare(install):
-    mend = install("torch==2.0.0 vocoder", "import torch, vocoder")["mend"]
+@pytest.mark.parametrize("line", ["vocoder", "chords"])
+def test_a_build_gets_the_tools_that_it_imports_and_does_not_declare(install, line):
+    mend = install(f"torch==2.0.0 {line}", f"import torch, {line}")["mend"]
 
     assert (mend["leaves"], mend["basis"]) == ([], "measured")
-    assert re.search("cython numpy && .* --no-build-isolation vocoder$", mend["command"])
+    assert re.search(f"cython numpy && .* --no-build-isolation {line}$", mend["command"])
 
 
 @pytest.mark.weekly

@@ -171,8 +171,8 @@ class Attempter:
             layers.append(self._new_folder())
             try:
                 install_missing(needed, python, layers[-1], session.cache)
-            except Uninstallable as error:  # with --no-build-isolation, pip lets those builds see torch too
-                another = re.search(r"build `(\S+)`(?s:.*)No module named 'torch'", str(error))
+            except Uninstallable as error:  # with --no-build-isolation, pip lets those builds see the others too
+                another = re.search(r"build `(\S+)`(?s:.*)No module named ", str(error))
                 if not another or name_of(another[1]) in names:
                     raise
                 return self._build_last(session, plan, lock, python, [*lines, another[1]])
