@@ -86,6 +86,8 @@ RELEASES = {
     ("cython", "3.0"): (THEN, "", []),
     ("atlas", "1.0"): (THEN, "", []),
     ("atlas", "2.0"): (THEN, "Map = 1", ["paint>=3"]),
+    ("coach", "1.0"): (THEN, "import quiet\nassert quiet.LIMIT, 'a fault that names nobody'\nOld = 1", ["quiet"]),
+    ("coach", "2.0"): (NOW, "", ["quiet"]),
     ("hopeless", "1.0"): (THEN, "import os; os.abort()", []),
 }
 
@@ -462,6 +464,13 @@ def test_a_pin_replaces_a_line_that_rules_it_out_or_that_may_name_another_build(
 @pytest.mark.weekly
 def test_code_that_is_older_than_its_file_gets_an_earlier_years_release(install):
     assert install("torch==2.0.0 purged==9.0 hub", "from hub import download")["mend"]["changes"] == ["hub==1.0"]
+
+
+@pytest.mark.weekly
+def test_a_release_from_before_the_files_day_gets_the_others_of_its_own_day(install):
+    mend = install("torch==2.0.0 coach paint==2.0 purged==9.0", "from coach import Old")["mend"]
+
+    assert mend["changes"] == ["coach==1.0", "quiet==1.0"]
 
 
 @pytest.mark.weekly

@@ -13,6 +13,7 @@ from torchmatrix.experiments.reviving.loosening import built_otherwise, is_a_con
 from torchmatrix.experiments.reviving.plans import InstallPlan
 from torchmatrix.experiments.reviving.steps import INSTALL
 from torchmatrix.experiments.reviving.suspects import (
+    days_of_failing_pins,
     pins_as_then,
     pins_of_other_years,
     pins_within_the_lines,
@@ -115,7 +116,8 @@ class Search:
         plan, mends = current.plan, self._judge.catalogues_mends(current)
         adding = [pins for pins in mends if plan.with_pins(pins).replaced == plan.replaced]
         yield from (("", pins) for pins in adding)
-        for day in self._days if self._may_have_worked(current) else ():
+        earlier = [day for day in days_of_failing_pins(current) if all(day < own for own in self._days)]
+        for day in (*earlier, *self._days) if self._may_have_worked(current) else ():
             changed = self._changed_since(day, current)
             yield from ((line, [pin]) for line, e in errors.items() for pin in pins_as_then(e, current, changed))
             # Building another release of dlib or the like takes minutes, so only an error's suspects get that.

@@ -13,8 +13,9 @@ from torchmatrix.catalogue.releases import load_catalogue
 from torchmatrix.catalogue.settings import load_settings
 from torchmatrix.environments.cataloguing import described
 from torchmatrix.experiments.additions import name_of
-from torchmatrix.experiments.reviving.asking import releases_in
+from torchmatrix.experiments.reviving.asking import ask_the_index, releases_in
 from torchmatrix.experiments.reviving.attempts import Attempt
+from torchmatrix.experiments.reviving.dating import days_of
 from torchmatrix.experiments.reviving.steps import missing_module
 from torchmatrix.matrix.ranges import series
 from torchmatrix.readers.errors import last_line
@@ -27,6 +28,13 @@ _KNOWN_AS = {"pkg_resources": "setuptools", "distutils": "setuptools", "np": "nu
 def pins_as_then(error: str, current: Attempt, changed: Mapping[str, str]) -> list[str]:
     """`changed` has the pin of each package that was another on the file's day."""
     return [changed[name] for name in _suspects(error, current, changed)]
+
+
+def days_of_failing_pins(current: Attempt) -> list[str]:
+    """A package that a mend took back, and that now fails to load, suited the others of its own day."""
+    failing = {current.holders.get(step.top_module) for step in current.failures} & {*map(name_of, current.plan.pins)}
+    pins = [f"{name}=={version}" for name, version in current.versions.items() if name in failing]
+    return days_of(None, ask_the_index(pins).releases) if pins else []
 
 
 def pins_within_the_lines(error: str, current: Attempt) -> Iterator[str]:
