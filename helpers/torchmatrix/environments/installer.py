@@ -23,6 +23,7 @@ _DROPPED = re.compile(
 # What only an install can meet: the network, the index, or a missing compiler.
 _MACHINE = re.compile(
     r"failed to (fetch|download `)|request failed|error sending request|timed out|network(?!x)|offline|dns error"
+    r"|urlopen error|name or service not known|name resolution|max retries exceeded"  # in a build that downloads
     r"|not found in the (package registry|cache|provided package locations)|could not be queried|index lookups"
     r"|40[13] |permission denied|hash mismatch|signal: |command '.*(cc|\+\+)' failed: no such file|python\.h",
     re.IGNORECASE,

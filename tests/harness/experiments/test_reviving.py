@@ -108,6 +108,7 @@ def dated_index(tmp_path_factory):
     index.add("protobuf", "1.0", {"google/protobuf/__init__.py": ""})
     index.add_source("ancient", "1.0", "import pkg_resources", builds_with=["setuptools"])
     index.add_source("native-only", "1.0", "raise SystemExit('fatal error: Python.h: No such file or directory')")
+    index.add_source("fetcher", "1.0", "raise SystemExit('error: <urlopen error [Errno 111] Connection refused>')")
     index.add_source("torch-scatter", "1.0", "import torch")
     for version in ("1.0", "2.0"):
         index.add_source("unsound", version, "import time; time.sleep(2); raise SystemExit('no')", static=True)
@@ -407,7 +408,7 @@ def test_a_failed_build_is_not_repeated_and_does_not_lose_the_downloads(install,
 
 @pytest.mark.weekly
 def test_a_line_that_only_this_machine_cannot_build_is_not_blamed_and_does_not_end_the_search(install):
-    assert install("torch==2.0.0 native-only==1.0")["status"] == 3
+    assert [install(f"torch==2.0.0 {line}")["status"] for line in ("native-only==1.0", "fetcher==1.0")] == [3, 3]
 
     answer = install("torch==2.0.0 native-only==1.0 purged==0.1", "import torch, native_only")
 
