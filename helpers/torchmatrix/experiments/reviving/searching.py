@@ -116,8 +116,8 @@ class Search:
         plan, mends = current.plan, self._judge.catalogues_mends(current)
         adding = [pins for pins in mends if plan.with_pins(pins).replaced == plan.replaced]
         yield from (("", pins) for pins in adding)
-        earlier = [day for day in days_of_failing_pins(current) if all(day < own for own in self._days)]
-        for day in (*earlier, *self._days) if self._may_have_worked(current) else ():
+        of_a_pin = [] if self.day_of(plan) else days_of_failing_pins(current)
+        for day in (*of_a_pin, *self._days) if self._may_have_worked(current) else ():
             changed = self._changed_since(day, current)
             yield from ((line, [pin]) for line, e in errors.items() for pin in pins_as_then(e, current, changed))
             # Building another release of dlib or the like takes minutes, so only an error's suspects get that.
