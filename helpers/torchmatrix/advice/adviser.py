@@ -65,7 +65,8 @@ class Adviser:
         for name, flaw in (deciding | flaws if deciding else flaws).items():
             flaw = self.source.marked(flaw) if self.source else flaw
             asked = flaw.concerns(question.features)
-            in_the_code = flaw.applies is Applies.YES and flaw.harm is Harm.WRONG_RESULTS
+            is_grave = flaw.harm is Harm.WRONG_RESULTS or name in self.archive.issues.of_one_import
+            in_the_code = flaw.applies is Applies.YES and is_grave
             strictly = question.strict and asked and flaw.harm is not Harm.CHANGED
             if name in deciding or name in hazards or strictly or (in_the_code and name not in question.tolerated):
                 problems.append(flaw)

@@ -37,6 +37,7 @@ class SourceJudge:
         used = [mention for mention in facts.mentions if not mention.only_imported]
         kinds: Mapping[str, Sequence[Any]] = {
             "mention": used,
+            "import": [mention for mention in facts.mentions if not mention.guarded],
             "call": facts.calls,
             "definition": facts.definitions,
             "assignment": facts.assignments,
@@ -190,6 +191,8 @@ class SourceJudge:
     def _named(self, sign: Sign) -> list[Any]:
         package, _, last = sign.name.rpartition(".")
         named = self.facts.calls if last == "*" else self._by_last_name[sign.kind, last]
+        if sign.kind == "import":  # many projects have their own copy of such a class
+            return [e for e in named if e.name.startswith(f"{package}.") and not self.facts.hides(package, e.place)]
         return [each for each in named if not package or self._is_from(package, each.name)]
 
     def _seen(self, sign: Sign, left_out: set[str]) -> Seen:

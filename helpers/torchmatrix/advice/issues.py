@@ -33,6 +33,11 @@ class Issues:
         named = {hazard.id for hazard in hazards}
         return [*hazards, *(issue for issue in self._judge.issues if issue.id not in named)]
 
+    @cached_property
+    def of_one_import(self) -> set[str]:
+        """The ids of those that surely stop any code which imports one part of a package."""
+        return {each.id for each in self.every if {sign.kind for part in each.trigger for sign in part} == {"import"}}
+
     def affecting(self, versions: Mapping[str, str]) -> Sequence[KnownIssue]:
         """Those whose range takes in these versions."""
         if (key := tuple(versions.items())) not in self._affecting:

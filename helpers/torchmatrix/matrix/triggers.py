@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 _SIGN = re.compile(
     r"(?P<maybe>maybe ?)?(?P<not>not )?"
-    r"(?:def (?P<defined>\w+)(?:/(?P<arity>\d))?|(?P<set>\w+) = (?P<value>\S+)"
+    r"(?:def (?P<defined>\w+)(?:/(?P<arity>\d))?|(?P<set>\w+) = (?P<value>\S+)|import (?P<imported>\w+\.\w+)"
     r"|(?P<name>[\w.]+|\*)(?:\((?P<call>.*)\)(?: in (?P<within>\w+))?)?)?"
 )
 _CONDITION = re.compile(r"no (?P<absent>\w+)|(?P<argument>[\w.]+)(?: (?P<test>==|!=|~|!~|>|%) (?P<operand>\S+))?")
@@ -24,7 +24,7 @@ class ArgumentTest:
 
 @dataclass(frozen=True)
 class Sign:
-    kind: str  # "mention", "call", "definition", "assignment", or "unseen" for what no source can show
+    kind: str  # "mention", "import", "call", "definition", "assignment", or "unseen" for what no source can show
     name: str = ""  # with a package before it, as in fairscale.OSS, it must come from that package
     tests: tuple[ArgumentTest, ...] = ()
     value: object = None  # an assignment's, or a definition's number of parameters
@@ -60,6 +60,8 @@ def _sign(text: str) -> Sign:
         flags = bool(shape["not"]), bool(shape["maybe"])
         if shape["defined"]:
             return Sign("definition", shape["defined"], (), int(shape["arity"]) if shape["arity"] else None, *flags)
+        if shape["imported"]:
+            return Sign("import", shape["imported"], (), None, *flags)
         if shape["set"]:
             return Sign("assignment", shape["set"], (), ast.literal_eval(shape["value"]), *flags)
         if shape["call"] is not None:

@@ -223,3 +223,24 @@ def test_a_module_beside_a_script_hides_the_package_of_its_name(ask, tmp_path, o
         (tmp_path / "code" / name).write_text(text)
 
     assert ask.check("torch==2.5.1 numpy datasets==3.2.0", "--source", tmp_path / "code").verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("trl", "source", "changes"),
+    [
+        ("0.15.2", "from trl import SFTTrainer, DPOTrainer", ["transformers<5"]),
+        ("0.15.2", "import trl\ntrl.GRPOTrainer(model).train()", ["transformers<5.3"]),
+        ("0.14.0", "from trl.trainer.grpo_trainer import GRPOTrainer", ["transformers<5.3"]),
+        ("0.24.0", "from trl import DPOTrainer as Base\nclass Own(Base): ...", ["transformers<5.3"]),
+        ("0.29.0", "from trl import DPOTrainer", None),
+        ("0.15.2", "from trl import SFTTrainer", None),
+        ("0.15.2", "try:\n    from trl import DPOTrainer\nexcept ImportError:\n    pass", None),
+        ("0.15.2", "class DPOTrainer: ...\nDPOTrainer()", None),
+        ("0.15.2", "from my_trl import DPOTrainer\nDPOTrainer()", None),
+    ],
+)
+def test_a_part_that_cannot_load_breaks_only_the_code_that_imports_it(ask, trl, source, changes):
+    answer = ask.check(f"torch trl=={trl}", "--source", ask.write("fit.py", source))
+
+    assert answer.verdict == ("broken" if changes else "works")
+    assert (answer.mend and answer.mend["changes"]) == changes
