@@ -115,9 +115,21 @@ def test_details_that_cannot_be_loaded_say_so(visit, site):
     expect(visit(f"index.html#cell={LATE}").get_by_role("status")).to_contain_text("details could not be loaded")
 
 
+@pytest.mark.parametrize("address", ["index.html", "issues.html", "compare.html"])
+@pytest.mark.parametrize("scripts_ran", [False, True])
+def test_a_form_takes_no_choice_before_its_scripts_can_keep_it(visit, address, scripts_ran):
+    page = visit(address, java_script_enabled=scripts_ran)
+
+    assert page.locator("select").count() > 1
+    for select in page.locator("select").all():
+        select.focus()
+        assert page.locator("select:focus").count() == scripts_ran
+
+
 def test_a_pair_opens_with_its_conclusion_and_a_sentence_on_each_measurement(visit):
     page = visit(f"index.html#cell={OLD}")
     page.get_by_text("Compare it with another cell").click()
+    expect(page.locator("#pair:not([inert]) [name=old]")).to_have_value(OLD)
 
     page.select_option("[name=new]", NEW)
 

@@ -41,6 +41,9 @@ function fillFromTheAddress(form) {
   }
 }
 
+// A form is inert until the address has filled it, which would undo any choice that was made while the page loaded.
+window.addEventListener("pageshow", () => [...document.forms].forEach((form) => (form.inert = false)));
+
 // Each choice is a step of the history, and the letters of a search are one step together.
 function keepInTheAddress(form, show) {
   form.addEventListener("submit", (event) => event.preventDefault());
