@@ -187,7 +187,8 @@ class _Explainer:
 
 def _needs_versions(issue: KnownIssue) -> bool:
     """An import's error speaks by its frames. One from deep inside a training needs more to bear it out."""
-    return not issue.is_hazard or (issue.common_error and issue.scenarios is not None)
+    in_a_training = not issue.is_hazard or (issue.common_error and issue.scenarios is not None)
+    return in_a_training and not issue.stops_one_import
 
 
 def _of_issue(issue: KnownIssue, possible: Sequence[Condition], confirmed: bool) -> Cause:

@@ -35,8 +35,7 @@ class Issues:
 
     @cached_property
     def of_one_import(self) -> set[str]:
-        """The ids of those that surely stop any code which imports one part of a package."""
-        return {each.id for each in self.every if {sign.kind for part in each.trigger for sign in part} == {"import"}}
+        return {each.id for each in self.every if each.stops_one_import}
 
     def affecting(self, versions: Mapping[str, str]) -> Sequence[KnownIssue]:
         """Those whose range takes in these versions."""

@@ -110,6 +110,11 @@ class KnownIssue(Table, frozen=True, eq=False, dict=True, kw_only=True):
         """Whether it stops a stack whatever the code does, as a failing import does."""
         return self.breaks or self.scenarios is None
 
+    @property
+    def stops_one_import(self) -> bool:
+        """Whether one part of a package cannot load, which surely stops any code that imports that part."""
+        return {sign.kind for part in self.trigger for sign in part} == {"import"}
+
     def holding(self, matrix: Matrix, versions: Mapping[str, str]) -> Mapping[str, str] | None:
         """The first of its conditions that these versions meet."""
         return next((each for each in self.when if matrix.holds(each, versions, self.distribution)), None)

@@ -52,6 +52,10 @@ FAULTS = {
         + traceback("RuntimeError: Failed to import transformers.trainer", "trl", "transformers"),
         ["peft 0.16.0 to 0.17.1", "transformers<5.0"],
     ),
+    "an optional package that one trainer takes for installed": (
+        traceback("RuntimeError: Failed to import trl.trainer.grpo_trainer:\nNo module named 'vllm'", "trl"),
+        ["cannot load GRPOTrainer", "transformers<5.3"],
+    ),
     "the same name, in the user's own code": (
         traceback("ImportError: cannot import name 'cached_download' from 'huggingface_hub' (/env/x.py)"),
         ["Stop using it", "'huggingface-hub<0.26'"],
