@@ -35,6 +35,7 @@ class Issues:
 
     @cached_property
     def of_one_import(self) -> set[str]:
+        """The ids of those that stop only the code which imports one part of a package."""
         return {each.id for each in self.every if each.stops_one_import}
 
     def affecting(self, versions: Mapping[str, str]) -> Sequence[KnownIssue]:

@@ -85,9 +85,9 @@ class Forecaster:
             others = {name: each for name, each in listed.items() if name not in self._matrix.subjects}
             others |= {name: each for name, each in versions.items() if name not in stack} | {"python": stated}
             answer = self.adviser.answer(stack, {name: each for name, each in others.items() if each}, run)
-        told, issues = {flaw.known_issue for flaw in answer.problems}, self.adviser.archive.issues
-        imported = told & issues.of_one_import
-        hazards = [each for each in issues.affecting(versions) if each.is_hazard or each.id in imported]
+        told = {flaw.known_issue for flaw in answer.problems}
+        in_range = self.adviser.archive.issues.affecting(versions)
+        hazards = [each for each in in_range if each.is_hazard or (each.id in told and each.stops_one_import)]
         source = self.adviser.source
         obstacles = [
             *([from_system(place)] if (place := self.stack.listing.without_glibc) else []),
