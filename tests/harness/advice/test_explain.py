@@ -10,6 +10,7 @@ def traceback(error, *packages, line="run()"):
 
 
 NO_PKG_RESOURCES = "ModuleNotFoundError: No module named 'pkg_resources'"
+NO_REQUESTS = "ModuleNotFoundError: No module named 'requests'"
 NO_GRADIENT = "RuntimeError: element 0 of tensors does not require grad and does not have a grad_fn"
 FAULTS = {
     "the package that imports pkg_resources": (
@@ -55,6 +56,14 @@ FAULTS = {
     "an optional package that one trainer takes for installed": (
         traceback("RuntimeError: Failed to import trl.trainer.grpo_trainer:\nNo module named 'vllm'", "trl"),
         ["cannot load GRPOTrainer", "transformers<5.3"],
+    ),
+    "a package that the same trainer takes for installed": (
+        traceback(NO_REQUESTS, "trl").replace("core.py", "extras/vllm_client.py"),
+        ["cannot load GRPOTrainer", "transformers<5.3"],
+    ),
+    "that package, where a later release always imports it": (
+        traceback(NO_REQUESTS, "trl").replace("core.py", "generation/vllm_client.py"),
+        ["GRPOTrainer without requests", "pip install requests"],
     ),
     "the same name, in the user's own code": (
         traceback("ImportError: cannot import name 'cached_download' from 'huggingface_hub' (/env/x.py)"),
