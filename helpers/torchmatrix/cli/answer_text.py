@@ -166,7 +166,7 @@ def _evidence(answer: Answer, verbose: bool) -> Iterator[str]:
     no_gpu = " None of it ran on a GPU." if runs and not any(run.hardware.is_a_real_gpu for run in runs) else ""
     parts = [part for part in answer.evidence if part.ground is not Ground.NOTHING]
     if tried := answer.installed:
-        steps = f"{count(tried.imports, 'import')} were tried{', and torch took a step' if tried.trained else ''}"
+        steps = f"The trial made {count(tried.imports, 'import')}{', and torch took a step' if tried.trained else ''}"
         did = f"installed {count(tried.packages, 'package')}" if tried.packages else "could not install it"
         yield f"Evidence: uv {did} on Python {tried.python}.{f' {steps}.' if tried.packages else ''}"
         if not verbose:
