@@ -35,8 +35,10 @@ def test_each_says_when_it_strikes_and_was_counted_in_public_projects(judge):
     caveats = [each for each in Issues(judge).every if each.scenarios is not None]
 
     assert [each.id for each in caveats if not 0 < len(each.strikes) <= 60] == []
-    # The survey came before Transformers' issues, and before those that only the sweep shows.
-    later = [each for each in caveats if "transformers" in each.packages or (each.noted_as and not each.scenarios)]
+    # The survey came before Transformers' and TRL's issues, and before those that only the sweep shows.
+    later = [
+        each for each in caveats if {"transformers", "trl"} & {*each.packages} or (each.noted_as and not each.scenarios)
+    ]
     counted = {each.id for each in caveats if each not in later}
     assert load_reach().projects >= 40 and counted == load_reach().found.keys()
 
